@@ -1,0 +1,1 @@
+"""The sympy derivation, and the printer that turns it into kernels."""

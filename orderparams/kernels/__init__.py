@@ -1,0 +1,1 @@
+"""Compiled arithmetic: vector maths, generated averages, network steps and masks."""

@@ -1,0 +1,67 @@
+"""Runs a recurrent step over many given examples, `WIDTH` at a time. The examples lie along each array's last axis."""
+
+from typing import Any
+
+from ..model.checks import Array
+from ..model.network import NOISE
+from . import masks, recurrent
+from .compiler import stage
+from .example import Example
+from .lanes import lanes, rows_of_lanes
+from .steps import Step
+
+
+@stage
+def _load_fields(example: Example, fields: Any, teacher_fields: Any, block: int) -> None:
+    for s in range(len(teacher_fields)):
+        for row in range(teacher_fields.shape[1]):
+            example.teacher_fields[s, row] = teacher_fields[s, row, block]
+        for run in range(len(fields)):
+            for row in range(fields.shape[2]):
+                example.fields[run, s, row] = fields[run, s, row, block]
+
+
+@stage
+def descend(
+    network: Any, step: Step, settings: Array, fields: Array, teacher_fields: Array, variates: Array, descent: Array
+) -> None:
+    """Replace the student's fields by Δ, and add to the lanes of `descent`.
+
+    The rows of `variates` are the label noise of each step, and then the variates of the masks in the plan's order.
+    """
+    example, y, given, total = lanes(step.example), rows_of_lanes(fields), rows_of_lanes(variates), lanes(descent)
+    for block in range(y.shape[3]):
+        _load_fields(example, y, rows_of_lanes(teacher_fields), block)
+        row = len(example.noise)
+        for s in range(row):
+            example.noise[s] = settings[NOISE] * given[s, block]
+        for n in range(len(step.layout.draws)):
+            own = masks.own_part(step.layout.draws[n], example.masks)
+            for k in range(len(own)):
+                own[k] = given[row + k, block]
+            row += len(own)
+        masks.from_variates(step.layout, settings, example.masks)
+        network.step(network, step.options, step.layout, example)
+        for n in range(len(total)):
+            total[n] += example.descent[n]
+        for run in range(y.shape[0]):
+            for s in range(y.shape[1]):
+                for k in range(y.shape[2]):
+                    y[run, s, k, block] = example.delta[run, s, k]
+
+
+@stage
+def evaluate(_network: Any, step: Step, settings: Array, fields: Array, teacher_fields: Array, outputs: Array) -> None:
+    """Write the student's outputs and the teacher's, with each mask of an evaluation plan at its mean."""
+    example, out = lanes(step.example), rows_of_lanes(outputs)
+    for n in range(len(step.layout.draws)):
+        own = masks.own_part(step.layout.draws[n], example.masks)
+        for k in range(len(own)):
+            own[k] = 0.0
+    masks.from_variates(step.layout, settings, example.masks)
+    student, teacher = lanes(step.options.student.outputs), lanes(step.options.teacher.outputs)
+    for block in range(out.shape[2]):
+        _load_fields(example, rows_of_lanes(fields), rows_of_lanes(teacher_fields), block)
+        recurrent.forward(step.options, step.layout, example)
+        for s in range(out.shape[1]):
+            out[0, s, block], out[1, s, block] = student[0, s], teacher[0, s]

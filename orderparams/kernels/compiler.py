@@ -1,0 +1,118 @@
+"""Compiling kernels, binding them to an activation or a network step, and caching them on disk."""
+
+import contextlib
+import functools
+import hashlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+from .lanes import Function
+
+# Kernels never allocate, so they do without numba's reference counts, which would cost more than a small step.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_COMPILING = threading.RLock()
+
+
+def stage(function: Function) -> Function:
+    """Compile a part of a kernel. It is inlined into its callers, and cannot be called from Python."""
+    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def formula(function: Function) -> Function:
+    """Let both Python and kernels call some arithmetic."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def source_digest(folder: Path) -> str:
+    """Return a hash of the Python files below `folder`."""
+    return digest(*(path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.py"))))
+
+
+def binding(name: str, **functions: Any) -> Any:
+    """Return functions that a kernel can call as attributes of its first argument. `name` must identify them."""
+    bound = types.ModuleType(name)
+    vars(bound).update(functions)
+    return bound
+
+
+NOTHING = binding("nothing")
+_function: Any = None
+_bound: Any = None
+
+
+def _entry(*arguments: Any) -> Any:
+    return _function(_bound, *arguments)
+
+
+class Kernel:
+    """A `stage`, with its first argument fixed, that Python can call. It releases the GIL.
+
+    numba's cache does not notice a change in a function that a kernel calls, and two processes that add different
+    signatures to one cache index can corrupt it. So each kernel is a copy of `_entry` with one signature, and its
+    name, which numba uses for the cache files, holds a hash of that signature and of all the sources.
+    """
+
+    def __init__(self, function: Any, bound: Any) -> None:
+        self._function, self._bound = function, bound
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self.prepare(*arguments))(*arguments)
+
+    def prepare(self, *arguments: Any) -> Callable[..., Any]:
+        """Compile for arguments like these, or load from the cache, and return the bare compiled function."""
+        if self._compiled is None:
+            with _COMPILING:
+                self._compiled = self._compiled or self._compile(arguments)
+        return cast(Callable[..., Any], self._compiled)
+
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
+        signature = (numba.typeof(arguments),)
+        folders = (Path(__file__).parent, Path(self._function.py_func.__code__.co_filename).parent)
+        key = digest(self._function.__module__, self._bound.__name__, str(signature), *map(source_digest, folders))
+        entry = types.FunctionType(_entry.__code__, {**globals(), "_function": self._function, "_bound": self._bound})
+        entry.__qualname__ = f"{self._function.__name__}_{key}"
+        compiled = numba.njit(entry, nogil=True, **_OPTIONS)
+        with contextlib.suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+            compiled.enable_caching()
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
+
+
+@functools.cache
+def kernel(function: Any, bound: Any = NOTHING, variant: Any = None) -> Kernel:
+    """Return the kernel for a stage and a binding. Calls with other argument types need another `variant`."""
+    return Kernel(function, bound)
+
+
+@contextlib.contextmanager
+def announcing() -> Iterator[None]:
+    """Say once on standard error that numba is compiling, if it does."""
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        said = False
+
+        def on_start(self, _event: Any) -> None:
+            if not self.said:
+                print("Compiling kernels; later runs load them from the cache.", file=sys.stderr, flush=True)
+            self.said = True
+
+        def on_end(self, _event: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

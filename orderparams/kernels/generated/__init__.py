@@ -1,0 +1,1 @@
+"""Written by `python -m orderparams.derive`. Do not edit."""

@@ -1,0 +1,126 @@
+"""Masks from given variates, and where each site of a network finds them.
+
+All masks of one example lie in one buffer: first a run of ones, for sites without a mask; then each mask's own
+draws; then the products at sites that have several. A site reads the buffer through strides, as in broadcasting.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..model.checks import Array
+from ..model.masks import SAMPLINGS, SITES, Mask
+from ..model.network import KEEP, Network
+from .compiler import stage
+from .lanes import Lanes
+from .maths import like, where
+
+BERNOULLI, FIXED, GAUSSIAN = map(SAMPLINGS.index, ("bernoulli", "fixed", "gaussian"))
+INPUT, RECURRENT, WEIGHTS, STATE, UPDATE, ZONEOUT_H, ZONEOUT_C, OUTPUT = range(8)
+# The columns of `Plan.draws`. UNITS is the length of the runs that a fixed count applies to.
+START, COUNT, UNITS, SAMPLING, INVERTED, BY_BATCH, SETTING = range(7)
+# The last axis of `Plan.sites`: a position in the buffer, and the stride along each axis.
+OFFSET, PASS, STEP, GATE, ROW, COLUMN = range(6)
+
+
+class Plan(NamedTuple):
+    draws: Array
+    products: Array  # (target, left, right): positions in the buffer
+    sites: Array  # by layer and site
+    size: int
+
+
+def describe(model: Any, mask: Mask, start: int, shape: Sequence[int]) -> list[int]:
+    """Return the row of `Plan.draws` for one of a model's masks."""
+    setting = KEEP + next(n for n, each in enumerate(model.masks) if each is mask)
+    units = shape[-2 if mask.whole_rows else -1]
+    return [start, math.prod(shape), units, SAMPLINGS.index(mask.sampling), mask.inverted, mask.shared_by_batch, setting]
+
+
+@functools.lru_cache(maxsize=64)
+def plan(model: Network, evaluation: bool = False) -> Plan:
+    """Lay out every mask but those on the N inputs.
+
+    For evaluation, variates of zero give each mask's mean, and the output's mask is left to the caller.
+    """
+    size, draws, products = max(model.K, model.M), [], [np.zeros((0, 3), dtype=np.int64)]
+    positions: dict[tuple[int, str], Array] = {}
+
+    def reserve(shape: tuple[int, ...]) -> Array:
+        nonlocal size
+        size += math.prod(shape)
+        return np.arange(size - math.prod(shape), size).reshape(shape)
+
+    for mask in model.masks:
+        if mask.on_inputs or (evaluation and "output" in mask.sites):
+            continue
+        shape = (model.passes, *mask.shape(model.steps, model.gates, model.K, model.K))
+        draws.append(describe(model, mask, size, shape))
+        own = reserve(shape)
+        for site in mask.sites:
+            if (earlier := positions.get((mask.layer, site))) is None:
+                positions[mask.layer, site] = own
+            else:
+                positions[mask.layer, site] = both = reserve(np.broadcast_shapes(earlier.shape, shape))
+                products.append(np.stack(np.broadcast_arrays(both, earlier, own), axis=-1).reshape(-1, 3))
+
+    sites = np.zeros((model.architecture.layers, len(SITES), COLUMN + 1), dtype=np.int64)
+    for (layer, site), found in positions.items():
+        strides = [math.prod(found.shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(found.shape)]
+        sites[layer, SITES.index(site)] = found.flat[0], *strides
+    table = np.array(draws, dtype=np.int64).reshape(-1, SETTING + 1)
+    if evaluation:
+        table[:, SAMPLING] = GAUSSIAN
+    return Plan(table, np.concatenate(products), sites, size)
+
+
+@stage
+def convert(draw: Array, settings: Array, values: Any) -> None:
+    """Turn variates into a mask, in place. Gaussian sampling takes normal variates, and the others uniform ones."""
+    keep = settings[draw[SETTING]]
+    scale = 1 / keep if draw[INVERTED] else 1.0
+    if draw[SAMPLING] == BERNOULLI:
+        for n in range(len(values)):
+            values[n] = where(values[n] < keep, like(values[n], scale), 0.0)
+    elif draw[SAMPLING] == GAUSSIAN:
+        mean, deviation = scale * keep, scale * math.sqrt(max(keep * (1 - keep), 0.0))
+        for n in range(len(values)):
+            values[n] = mean + deviation * values[n]
+    else:
+        units = draw[UNITS]
+        for start in range(0, len(values), units):
+            # Keep each unit with the chance (still wanted) / (still left), which makes all subsets equally likely.
+            wanted: Lanes = like(values[0], np.rint(keep * units))
+            for n in range(units):
+                kept = (values[start + n] * (units - n) < wanted) | (wanted >= units - n)
+                wanted = where(kept, wanted - 1.0, wanted)
+                values[start + n] = where(kept, like(wanted, scale), 0.0)
+
+
+@stage
+def own_part(draw: Array, masks: Any) -> Any:
+    return masks[draw[START] : draw[START] + draw[COUNT]]
+
+
+@stage
+def combine(layout: Plan, masks: Any) -> None:
+    """Multiply the masks that share a site."""
+    for n in range(len(layout.products)):
+        masks[layout.products[n, 0]] = masks[layout.products[n, 1]] * masks[layout.products[n, 2]]
+
+
+@stage
+def from_variates(layout: Plan, settings: Array, masks: Any) -> None:
+    """Finish a buffer that holds variates in the place of every mask."""
+    for n in range(len(layout.draws)):
+        convert(layout.draws[n], settings, own_part(layout.draws[n], masks))
+    combine(layout, masks)
+
+
+@stage
+def position(site: Array, run: int, step: int) -> Any:
+    """Return where a site's mask starts, in pass number `run` at a step."""
+    return site[OFFSET] + run * site[PASS] + step * site[STEP]

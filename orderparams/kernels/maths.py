@@ -1,0 +1,194 @@
+"""Functions of lanes, in single or double precision. Each is good to a few units in the last place."""
+
+import math
+from typing import Any
+
+from .generated import fits
+from .lanes import Lanes, elementwise
+
+# Far below any variance that matters, and its reciprocal can still be squared.
+TINY = 1e-150
+
+
+def _polynomial(x: Lanes, coefficients: dict[int, tuple[float, ...]]) -> Lanes:
+    """Evaluate the fit for x's precision. Its even and odd parts run side by side, which halves the latency."""
+    square, parts = x * x, []
+    for start in (0, 1):
+        *lower, value = coefficients[x.bits][start::2]
+        for coefficient in reversed(lower):
+            value = square * value + coefficient
+        parts.append(value)
+    return parts[0] + x * parts[1]
+
+
+def _layout(x: Lanes) -> tuple[int, int]:
+    """Return the bits of x's mantissa, and the bias of its exponent."""
+    return (23, 127) if x.bits == 32 else (52, 1023)
+
+
+@elementwise
+def where(condition: Lanes, yes: Lanes, no: Lanes) -> Lanes:
+    if isinstance(yes, int | float):
+        yes = (condition.to("float64") if isinstance(no, int | float) else no).like(yes)
+    yes, no = yes.match(no)
+    return yes.new(yes.builder.select(condition.value, yes.value, no.value))
+
+
+@elementwise
+def maximum(x: Lanes, bound: Lanes) -> Lanes:
+    """A NaN in x stays."""
+    return where(x < bound, bound, x)
+
+
+@elementwise
+def minimum(x: Lanes, bound: Lanes) -> Lanes:
+    """A NaN in x stays."""
+    return where(x > bound, bound, x)
+
+
+def clip(x: Lanes, bound: float) -> Lanes:
+    return minimum(maximum(x, -bound), bound)
+
+
+@elementwise
+def equal(x: Lanes, y: Lanes) -> Lanes:
+    return (x <= y) & (x >= y)
+
+
+@elementwise
+def any_lane(condition: Lanes) -> Any:
+    return condition.any()
+
+
+@elementwise
+def total(x: Lanes) -> Any:
+    return x.total()
+
+
+@elementwise
+def first_lane(x: Lanes) -> Any:
+    return x.first()
+
+
+@elementwise
+def like(x: Lanes, value: Lanes) -> Lanes:
+    """Return `value` as lanes of x's type."""
+    return x.like(value)
+
+
+@elementwise
+def double(x: Lanes) -> Lanes:
+    return x.to("float64")
+
+
+@elementwise
+def sqrt(x: Lanes) -> Lanes:
+    return x.call("sqrt")
+
+
+def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Return 2ⁿ and exp(r) − 1, where x = n·ln 2 + r. Beyond the range of floats x saturates."""
+    mantissa, bias = _layout(x)
+    # Adding this rounds to a whole number, and leaves n + bias in the low bits.
+    shift = 1.5 * 2**mantissa + bias
+    x = clip(x, (bias - 2) * math.log(2))
+    shifted = x * (1 / math.log(2)) + shift
+    n = shifted - shift
+    r = x - n * fits.LN2[0] - n * fits.LN2[1]
+    return (shifted.reinterpret() << mantissa).reinterpret(), r * _polynomial(r, fits.EXPM1)
+
+
+@elementwise
+def exp(x: Lanes) -> Lanes:
+    power, rest = _exp_parts(x)
+    return power * rest + power
+
+
+@elementwise
+def tanh(x: Lanes) -> Lanes:
+    power, rest = _exp_parts(2 * x)
+    grown = power * rest + (power - 1)
+    return grown / (grown + 2)
+
+
+@elementwise
+def sigmoid(x: Lanes) -> Lanes:
+    return 1 / (1 + exp(-x))
+
+
+def _log1p_near_zero(x: Lanes) -> Lanes:
+    s = x / (x + 2)
+    return s * _polynomial(s * s, fits.LOG)
+
+
+@elementwise
+def log(x: Lanes) -> Lanes:
+    """For positive, normal x."""
+    mantissa, bias = _layout(x)
+    bits = x.reinterpret()
+    exponent = (bits + (x.like(1).reinterpret() - x.like(math.sqrt(0.5)).reinterpret())) >> mantissa
+    near_one = (bits - ((exponent - bias) << mantissa)).reinterpret()
+    return (exponent.to(x.kind) - bias) * math.log(2) + _log1p_near_zero(near_one - 1)
+
+
+def checked_log(x: Lanes) -> Lanes:
+    """For any x: NaN unless it is positive."""
+    return where(x > 0, log(x), math.nan)
+
+
+@elementwise
+def softplus(x: Lanes) -> Lanes:
+    """Return log(1 + exp(x)) without overflow."""
+    small = exp(-abs(x))
+    folded = small > math.sqrt(2) - 1
+    rest = _log1p_near_zero(where(folded, 0.5 * small - 0.5, small))
+    return maximum(x, 0) + where(folded, rest + math.log(2), rest)
+
+
+@elementwise
+def erf(x: Lanes) -> Lanes:
+    limit, softening, scale, offset = fits.ERF_MAP[x.bits]
+    x = clip(x, limit)
+    return x * _polynomial(scale / (x * x + softening) - offset, fits.ERF)
+
+
+@elementwise
+def asin(x: Lanes) -> Lanes:
+    """An argument that rounding took beyond ±1 counts as ±1."""
+    size = abs(x)
+    outer = size > 0.5
+    square = where(outer, maximum(0.5 - 0.5 * size, 0), x * x)
+    angle = where(outer, sqrt(square), size) * _polynomial(square, fits.ASIN)
+    return where(outer, math.pi / 2 - 2 * angle, angle).call("copysign", x)
+
+
+def sincos(x: Lanes) -> tuple[Lanes, Lanes]:
+    """For |x| ≤ π/2, in single precision."""
+    return x * _polynomial(x * x, fits.SIN), _polynomial(x * x, fits.COS)
+
+
+@elementwise
+def root(variance: Lanes) -> Lanes:
+    """Return the square root of something that only rounding can make negative."""
+    return sqrt(maximum(variance, 0))
+
+
+def inverse(variance: Lanes) -> Lanes:
+    """Return 1 / variance. Where a variance is zero, whatever this multiplies is zero too."""
+    return 1 / maximum(variance, TINY)
+
+
+@elementwise
+def inverse_root(variance: Lanes) -> Lanes:
+    return 1 / sqrt(maximum(variance, TINY))
+
+
+def step(x: Lanes) -> Lanes:
+    """Heaviside's function, with step(0) = 0."""
+    return where(x > 0, x.like(1), 0)
+
+
+def cosine(overlap: Lanes, first: Lanes, second: Lanes) -> Lanes:
+    """Return the correlation of two fields. Fields that are parallel to rounding come out exactly so."""
+    value = overlap * inverse_root(first * second)
+    return where(abs(value) > 1 - 7e-16, value.like(1).call("copysign", value), value)

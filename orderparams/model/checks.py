@@ -1,0 +1,125 @@
+"""Checks of users' input. Each returns the value in its plain form, or raises with the requirement."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+DEFAULT_OUTPUTS = 201
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """Return a finite number in [low, high]."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name}={value!r} is a {type(value).__name__}; give a number")
+    if not math.isfinite(value):
+        raise ValueError(f"{name}={value} is not finite; give a finite number")
+    if not low <= float(value) <= high:
+        wanted = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name}={value} is out of range; give a number {wanted}")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """Return a finite number above zero."""
+    if (number := real(name, value)) <= 0:
+        raise ValueError(f"{name}={value} is out of range; give a number above 0")
+    return number
+
+
+def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """Return a whole number in [low, high]. A float such as 1e6 counts as one."""
+    if not real(name, value, low, high).is_integer():
+        raise ValueError(f"{name}={value} is not a whole number; use {round(value)}")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}={value!r} is a {type(value).__name__}; give True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Collection[str | None]) -> None:
+    """Insist on one of a few names."""
+    if not isinstance(value, str | None) or value not in options:
+        raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(map(repr, options))}")
+
+
+def array(name: str, value: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
+    """Return a read-only copy in float64, with finite entries."""
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is ragged; give rows of equal length") from None
+    if given.dtype.kind not in "iuf":
+        raise TypeError(f"{name} holds values of type {given.dtype}; give real numbers")
+    if shape is not None and given.shape != shape:
+        raise ValueError(f"{name} has shape {given.shape}; give an array of shape {shape}")
+    if not np.isfinite(given).all():
+        raise ValueError(f"{name} holds {given[~np.isfinite(given)].flat[0]}; every entry must be finite")
+    return frozen(given)
+
+
+def frozen(value: ArrayLike) -> Array:
+    """Return a read-only copy in float64."""
+    result = np.array(value, dtype=float, order="C")
+    result.flags.writeable = False
+    return result
+
+
+def vector(name: str, value: ArrayLike, size: int) -> Array:
+    """Return `size` numbers, from as many or from one for all."""
+    given = array(name, value)
+    return array(name, np.full(size, given) if given.ndim == 0 else given, (size,))
+
+
+def increasing(name: str, value: ArrayLike) -> Array:
+    """Return a strictly increasing list of times."""
+    times = array(name, value)
+    if times.ndim != 1 or times.size == 0:
+        raise ValueError(f"{name} has shape {times.shape}; give a flat list of at least one time")
+    if (back := np.flatnonzero(np.diff(times) <= 0)).size:
+        raise ValueError(
+            f"{name} goes from {times[back[0]]:g} to {times[back[0] + 1]:g}; times must be strictly increasing: "
+            "sort them and remove repeats"
+        )
+    return times
+
+
+def output_times(t: ArrayLike, start: float) -> Array:
+    """Return the output times that `t` stands for, on a clock that now reads `start`."""
+    given = array("t", t)
+    if given.ndim == 0:
+        if given <= start:
+            raise ValueError(f"t={t} is not after the state's time {start:g}; t is the end time, not a duration")
+        return increasing("t", np.linspace(start, given, DEFAULT_OUTPUTS))
+    times = increasing("t", given)
+    if times[0] < start:
+        raise ValueError(f"t starts at {times[0]:g}, before the state's time {start:g}; give times from {start:g} on")
+    return times
+
+
+def fits_in_memory(size: float, what: str, fix: str) -> None:
+    """Refuse work that needs more than half of the machine's memory; `size` is in bytes."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**35
+    if size > installed / 2:
+        raise ValueError(
+            f"{what} would need {size / 2**30:,.1f} GiB of memory, and the limit here is {installed / 2**31:.1f} GiB; "
+            f"{fix}"
+        )
+
+
+def seed(rng: Any) -> int:
+    """Return one integer that stands for `rng`, and that replays it when given as `rng`."""
+    generator = np.random.default_rng(rng)
+    return int(rng) if isinstance(rng, numbers.Integral) else int(generator.integers(2**63))

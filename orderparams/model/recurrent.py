@@ -1,0 +1,103 @@
+"""The recurrent teacher–student model."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import checks
+from .checks import Array
+from .masks import Architecture
+from .network import Network
+
+GATES = {"linear": 1, "tanh": 1, "lstm": 4, "gru": 3}
+
+# The teacher's memory: the radius of its recurrent weights, and the bias of the gate that holds the old state.
+_TEACHER_RADIUS = {"linear": 0.8, "tanh": 0.95, "lstm": 0.8, "gru": 0.8}
+_HOLDING_BIAS = 1.5
+_STUDENT_RADIUS = 0.3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(Network):
+    """A recurrent student that learns from a teacher of the same kind, by backpropagation through time.
+
+    An example is a sequence of independent inputs, from a zero state. The loss is the mean over its steps of
+    ½(v·h_teacher + noise_std·z − w·h)², on the top layer. The cells are those of ``torch.nn.RNN``, ``LSTM`` and ``GRU``.
+
+    Parameters
+    ----------
+    K, M
+        The units in each layer of the student and of the teacher.
+    cell
+        ``"linear"``, ``"tanh"``, ``"lstm"`` or ``"gru"``.
+    length, layers
+        The steps of a sequence, and the depth of the stack.
+    lr, lr_w
+        The rate of the first layer's input weights, and that of everything else.
+    noise_std, weight_decay, batch, dropout
+        As in `TwoLayer`.
+    ar, tar
+        The weights of mean(h²), after the output's mask, and of mean((h_s − h_(s−1))²), before it.
+    fraternal
+        If above 0, the student makes two passes with independent masks, and this weighs mean((out₁ − out₂)²).
+    """
+
+    cell: str
+    length: int
+    layers: int = 1
+    ar: float = 0.0
+    tar: float = 0.0
+    fraternal: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.choice("cell", self.cell, GATES)
+        self.__dict__.update(
+            length=checks.count("length", self.length, high=10_000),
+            layers=checks.count("layers", self.layers, high=100),
+            **{name: checks.real(name, getattr(self, name), 0) for name in ("ar", "tar", "fraternal")},
+        )
+        super().__post_init__()
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.cell, self.layers)
+
+    @property
+    def gates(self) -> int:
+        return GATES[self.cell]
+
+    @property
+    def steps(self) -> int:
+        return self.length
+
+    @property
+    def passes(self) -> int:
+        return 2 if self.fraternal else 1
+
+    def shapes(self, units: int) -> dict[str, tuple[int, ...]]:
+        matrix, bias = (self.gates * units, units), (self.gates * units,)
+        layer = {"weight_ih": matrix, "weight_hh": matrix, "bias_ih": bias, "bias_hh": bias}
+        shapes = {f"{name}_l{depth}": shape for depth in range(self.layers) for name, shape in layer.items()}
+        del shapes["weight_ih_l0"]
+        return shapes
+
+    def _initial_weights(self, rng: np.random.Generator, scale: float) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Draw the teacher first, so that it does not depend on the student's `scale`.
+
+        Each gate's block of a teacher matrix is orthogonal, so that no direction of its state is forgotten at once.
+        """
+        teacher = {name: np.zeros(shape) for name, shape in self.shapes(self.M).items()}
+        for name, value in teacher.items():
+            if name.startswith("weight"):
+                radius = _TEACHER_RADIUS[self.cell] if name.startswith("weight_hh") else 1
+                blocks, triangle = np.linalg.qr(rng.standard_normal((self.gates, self.M, self.M)))
+                value[:] = radius * (blocks * np.sign(triangle.diagonal(0, 1, 2))[:, None]).reshape(value.shape)
+            elif name.startswith("bias_hh") and self.gates > 1:
+                value[self.M : 2 * self.M] = _HOLDING_BIAS  # the LSTM's forget gate, and the GRU's z
+        student = {name: np.zeros(shape) for name, shape in self.shapes(self.K).items()}
+        for name, value in student.items():
+            if name.startswith("weight"):
+                radius = _STUDENT_RADIUS if name.startswith("weight_hh") else 1
+                value[:] = rng.standard_normal(value.shape) * (scale * radius / math.sqrt(self.K))
+        return student, teacher

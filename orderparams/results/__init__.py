@@ -1,0 +1,1 @@
+"""Trajectories and ensembles, with their storage and plots."""

@@ -1,0 +1,123 @@
+"""One learning curve, from the theory or from a simulation."""
+
+import math
+import operator
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..model import checks
+from ..model.checks import Array
+from ..model.network import Network
+from ..model.state import State, Weights
+from ..theory.error import errors
+
+
+class _MeasuredOnDemand:
+    """A result's `eg`, unless it was given. By quadrature it can cost more than the run, so it waits for its first use."""
+
+    def __get__(self, result: Any, _owner: Any = None) -> Array:
+        if result is not None and vars(result)["eg"] is None:
+            vars(result)["eg"] = result.error(result.v)
+        return cast(Array, result if result is None else vars(result)["eg"])
+
+    def __set__(self, result: Any, value: Array | None) -> None:
+        vars(result)["eg"] = value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """The fields that theory and simulation share.
+
+    Attributes
+    ----------
+    t, eg
+        The output times, and the generalization error.
+    Q, R, w, student
+        The student's order parameters. `student` holds a recurrent network's other weights, by name.
+    T, v, teacher
+        The teacher, which does not change.
+    train_error
+        The error on the training set, after a run with ``dataset=``.
+    """
+
+    model: Network
+    t: Array
+    eg: _MeasuredOnDemand = _MeasuredOnDemand()
+    Q: Array
+    R: Array
+    w: Array
+    T: Array
+    v: Array
+    student: Weights = field(default_factory=Weights)
+    teacher: Weights = field(default_factory=Weights)
+    train_error: Array | None = None
+
+    def order_parameters(self) -> dict[str, Array]:
+        """Return the student's part of the state, by name."""
+        return {"Q": self.Q, "R": self.R, "w": self.w, **self.student}
+
+    def curves(self) -> dict[str, Array]:
+        """Return everything that changes with time, by name."""
+        trained = {} if self.train_error is None else {"train_error": self.train_error}
+        return {"eg": self.eg, **self.order_parameters(), **trained}
+
+    def error(self, v: ArrayLike | None = None) -> Array:
+        """Return the generalization error against a teacher with the readout `v`."""
+        if v is None:
+            return self.eg
+        readout = self.v if v is self.v else np.broadcast_to(checks.vector("v", v, self.model.M), self.v.shape)
+        # A replica's own teacher holds at all of its times.
+        T, teacher = self.T[..., None, :, :], self.model.join(readout, self.teacher)[..., None, :]
+        return errors(self.model, self.Q, self.R, T, self.model.join(self.w, self.student), teacher, self.t)
+
+
+def from_curves(curves: dict[str, Array]) -> dict[str, Any]:
+    """Undo `Result.curves`: return keywords for a result."""
+    own = {name: curves[name] for name in ("eg", "Q", "R", "w", "train_error") if name in curves}
+    return {**own, "student": Weights({name: value for name, value in curves.items() if name not in own})}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Trajectory(Result):
+    """A learning curve. Its arrays have time on the first axis.
+
+    Attributes
+    ----------
+    stopped_at
+        The time at which the error reached `stop_below`, or NaN.
+    uncertainty
+        The standard error of each number, as a trajectory, where the theory rests on sampled quadrature.
+    N, seed
+        Those of the simulation that it came from; None for theory.
+    """
+
+    stopped_at: float = math.nan
+    uncertainty: "Trajectory | None" = None
+    N: int | None = None
+    seed: int | None = None
+
+    def state(self, i: int) -> State:
+        """Return the state at output number `i`."""
+        i = operator.index(i)
+        if not np.isfinite(self.Q[i]).all():
+            raise ValueError(f"the run had diverged by t={self.t[i]:g}; take an earlier state, or lower lr")
+        student = {name: value[i] for name, value in self.student.items()}
+        return State.computed(self.Q[i], self.R[i], self.T, self.w[i], self.v, self.t[i], student, self.teacher)
+
+    def __repr__(self) -> str:
+        span = f", t={self.t[0]:g} to {self.t[-1]:g}, final eg={self.eg[-1]:.4g}" if len(self.t) else ""
+        return f"<Trajectory of {len(self.t)} times{span}: {self.model}>"
+
+
+class DivergenceError(ArithmeticError):
+    """A solution blew up. `trajectory` holds its finite part."""
+
+    def __init__(self, message: str, trajectory: Trajectory) -> None:
+        super().__init__(message)
+        self.trajectory = trajectory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DivergenceError, (str(self), self.trajectory)

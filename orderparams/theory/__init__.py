@@ -1,0 +1,1 @@
+"""The limit N → ∞: the drift, its solution, and what follows from them."""

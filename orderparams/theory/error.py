@@ -1,0 +1,69 @@
+"""The generalization error, ½E[(teacher − student)²], without label noise and with every mask at its mean."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from .. import machine
+from ..model.checks import Array
+from ..model.masks import evaluation_scale
+from ..model.network import Network
+from ..model.state import State, gram
+from . import sobol
+from .hermite import QuadratureError
+from .kinds import check, theory_of
+
+
+def generalization_error(model: Network, state: State, points: int | None = None) -> float:
+    """Return the generalization error of a state. `points` sets the size of a recurrent model's quadrature."""
+    check(model, state)
+    points = sobol.check_points(points)
+    return float(errors(model, state.Q[None], state.R, state.T, *model.vectors(state), state.t, points=points)[0])
+
+
+def errors(model: Network, Q: Array, R: Array, T: Array, vector: Array, teacher: Array, t: Any, **options: Any) -> Array:
+    """Return the error of many states, whose arrays broadcast against Q's leading axes. The last of those is time.
+
+    A state that is not finite gets NaN.
+    """
+    shape = Q.shape[:-2]
+    trailing = (2, 2, 2, 1, 1, 0)
+    arrays = [
+        np.broadcast_to(each, shape + np.shape(each)[np.ndim(each) - n :])
+        for each, n in zip((Q, R, T, vector, teacher, t), trailing, strict=True)
+    ]
+    result, finite = np.full(shape, np.nan), np.isfinite(Q[..., 0, 0])
+
+    def measure(where: tuple[Array, ...]) -> None:
+        Q, R, T, vector, teacher, t = (each[where] for each in arrays)
+        students, mixed, teachers = theory_of(model).output_moments(model, gram(Q, R, T), vector, teacher, t, **options)
+        scale = evaluation_scale(model.masks, t, students, mixed)
+        # This is a small difference of large sums, which rounding can take below zero.
+        result[where] = np.maximum((teachers - 2 * scale * mixed + scale**2 * students) / 2, 0)
+
+    def parts(chosen: Array, size: int) -> list[tuple[Array, ...]]:
+        where = np.nonzero(chosen)
+        return [tuple(axis[start : start + size] for axis in where) for start in range(0, len(where[0]), size)]
+
+    # On its way to blowing up, a replica passes norms that quadrature cannot reach. That must not hide the others.
+    lost = finite & ~finite[..., -1:]
+    for where in parts(lost, 1):
+        with contextlib.suppress(QuadratureError):
+            measure(where)
+    batches = parts(finite & ~lost, max(1, 2**16 // sum(model.rows) ** 2))
+    if len(batches) > 1:
+        with ThreadPoolExecutor(machine.threads()) as pool:
+            list(pool.map(measure, batches))
+    elif batches:
+        measure(*batches)
+    return result
+
+
+def error_on(model: Network, fields: Array, noise: Array, C: Array, vector: Array, teacher: Array, t: float) -> float:
+    """Return the error of one state on given examples: fields by (example, step, row), and noise on their labels."""
+    theory = theory_of(model)
+    own, target = theory.outputs(model, fields, C, vector, teacher, t)
+    students, mixed, _ = theory.output_moments(model, C[None], vector[None], teacher[None], np.array([t]))[:, 0]
+    return float(np.mean((target + noise - evaluation_scale(model.masks, t, students, mixed) * own) ** 2) / 2)

@@ -1,0 +1,198 @@
+"""The equations of a recurrent network and its error, by Sobol quadrature over fields, noise and masks.
+
+With z standard normal, the fields are C^½ z. Rows behind an input mask see μ·z plus independent noise, which is
+shared as the mask is: by a pass, by a gate, or by no other row. Calling u what row i sees of all fields,
+
+    G_ib = Σ_steps E[Δ_i u_b]        D_ik = S_ik Σ_steps E[Δ_i Δ_k]
+
+so no second derivatives are needed.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..kernels import batches, masks, steps
+from ..kernels.compiler import kernel
+from ..kernels.generated import terms
+from ..kernels.lanes import allocate, padded
+from ..model.checks import Array
+from ..model.network import DECAY, DECAY_W, KEEP, LR, LR_W
+from ..model.recurrent import Recurrent
+from ..model.schedule import Schedule
+from ..model.state import State
+from . import moments, sobol
+from .system import OutOfRange, System
+
+_ERROR_POINTS = 2**12
+_FIRST_POINTS, _MOST_NUMBERS = 2**13, 2**27
+# Three standard errors of the worst entry are to stay below this fraction of the largest entry.
+_ACCURACY = 0.01
+_SLICE = 512  # points at a time, so that their fields stay in the cache
+
+
+def _symmetric_root(C: Array) -> Array:
+    """Unlike a Cholesky factor, this is continuous where C is singular."""
+    values, vectors = np.linalg.eigh(C)
+    return np.asarray((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
+
+
+class Equations(System):
+    """Without `points`, takes as many as bring the drift at `state` within 1% of its largest entry."""
+
+    model: Recurrent
+
+    def __init__(self, model: Recurrent, state: State, points: int | None = None) -> None:
+        super().__init__(model, state)
+        self._network, self._step = steps.prepare(model, np.float32)
+        self._step.example.teacher[:] = self.teacher[:, None]
+        self._scrambles = range(sobol.SCRAMBLES)
+        self.error_options = {"points": points}
+        shared = {mask.rows for mask in model.masks if mask.on_inputs}
+        # The independent copies of z that the input masks call for, in each pass: for all rows, and for each gate.
+        self._copies = ("all" in shared, model.gates * ("gate" in shared))
+        self._private = "row" in shared
+        self._use(points or _FIRST_POINTS)
+        while points is None and 2 * self._variates.size <= _MOST_NUMBERS and not self._accurate():
+            self._use(2 * self.points)
+        # A thresholded mask makes the drift a step function of keep.
+        self.roughness = 1e-4 if any(isinstance(mask.keep, Schedule) for mask in model.masks) else 1e-5
+
+    def _use(self, points: int) -> None:
+        model, (K, M) = self.model, self.model.rows
+        sizes = [1, model.passes * sum(self._copies)]
+        sizes = [n * model.length * (K + M) for n in sizes] + [model.passes * model.length * K * self._private]
+        of_masks = [(int(draw[masks.COUNT]), draw[masks.SAMPLING] == masks.GAUSSIAN) for draw in self._step.layout.draws]
+        self.points, self._ends = points, np.cumsum(sizes)
+        self._variates = sobol.variates(points, ((sum(sizes) + model.length, True), *of_masks))
+
+    def _accurate(self) -> bool:
+        rates = np.array([sample.rate(self.pack(self.start), self.start.t) for sample in self.samples()])
+        error = rates.std(axis=0, ddof=1).max() / math.sqrt(len(rates))
+        return bool(3 * error <= _ACCURACY * np.abs(rates.mean(axis=0)).max())
+
+    def samples(self) -> Sequence[System]:
+        samples = [copy.copy(self) for _ in self._scrambles]
+        for sample, scramble in zip(samples, self._scrambles, strict=True):
+            sample._scrambles = range(scramble, scramble + 1)
+            sample.error_options = {**self.error_options, "scrambles": sample._scrambles}
+        return samples
+
+    def _seen(self, z: Array, copies: Array, mean: float, second: dict[str, float]) -> Array:
+        """Return what each (pass, gate) sees in place of z. Those axes have length 1 where nothing differs."""
+        seen = z[None, None] if mean == 1 else np.float32(mean) * z[None, None]
+        copies = copies.reshape(self.model.passes, sum(self._copies), *z.shape)
+        of_pass, of_gate = np.split(copies, [self._copies[0]], axis=1)
+        for noise, variance in ((of_pass, second["all"] - second["none"]), (of_gate, second["gate"] - second["all"])):
+            if noise.size:
+                seen = seen + np.float32(math.sqrt(max(variance, 0))) * noise
+        return np.asarray(seen)
+
+    def _sums(self, C: Array, settings: Array, mean: float, second: dict[str, float]) -> tuple[Array, Array, Array]:
+        """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over the points."""
+        model, (K, M), root = self.model, self.model.rows, _symmetric_root(C)
+        passes, length, each = model.passes, model.length, self._variates.shape[2]
+        size, root32 = min(each, _SLICE), root.astype(np.float32)
+        norms = np.sqrt(np.maximum(C.diagonal()[:K], 0))
+        deviation = math.sqrt(max(second["row"] - second["gate"], 0))
+        y, d = padded(passes, length, K, size, dtype=np.float32), padded(length, M, size, dtype=np.float32)
+        with_z, with_private, products = np.zeros((K, K + M)), np.zeros(K), np.zeros((passes, passes, K, K))
+        descent = allocate(model.size(model.K))
+        by_gate = y.reshape(passes, length, max(self._copies[1], 1), -1, size).swapaxes(1, 2)
+        for scramble, start in itertools.product(self._scrambles, range(0, each, size)):
+            z, copies, private, rest = np.split(self._variates[scramble, :, start : start + size], self._ends)
+            z = z.reshape(length, K + M, size)
+            seen = self._seen(z, copies, mean, second)
+            np.matmul(root32[:K].reshape(by_gate.shape[1], 1, -1, K + M), seen, out=by_gate)
+            np.matmul(root32[K:], z, out=d)
+            if self._private:
+                y += (deviation * norms[:, None]).astype(np.float32) * private.reshape(y.shape)
+            kernel(batches.descend, self._network)(self._step, settings, y, d, np.ascontiguousarray(rest), descent)
+            with_z += (by_gate @ seen.swapaxes(-1, -2)).sum(axis=(0, 2)).reshape(K, -1)
+            if self._private:
+                with_private += np.einsum("psin,psin->i", y, private.reshape(y.shape))
+            if model.batch < math.inf:
+                products += (y[:, None] @ y.swapaxes(-1, -2).copy()).sum(axis=2)
+        G = with_z @ root + (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
+        return G, products, descent.sum(axis=-1)
+
+    def rate(self, x: Array, t: float) -> Array:
+        if not np.abs(x).max() < self.limit:
+            raise OutOfRange
+        model, K, (C, vector), settings = self.model, self.model.rows[0], self.unpack(x), self.model.settings(t)
+        self._step.example.weights[:] = vector[:, None]
+        mean, second = moments.inputs(zip(model.masks, settings[KEEP:].tolist(), strict=True))
+        points = len(self._scrambles) * self._variates.shape[2]
+        with np.errstate(over="ignore", invalid="ignore"):
+            G, products, descent = (total / points for total in self._sums(C, settings, mean, second))
+            gate = np.arange(K) // model.K
+            S = np.where(np.eye(K), second["row"], np.where(gate[:, None] == gate, second["gate"], second["all"]))
+            D = (S - second["none"]) * np.trace(products) + second["none"] * products.sum(axis=(0, 1))
+            dQ = terms.Q_rate(D, G[:, :K], G[:, :K].T, C[:K, :K], model.batch, settings[DECAY], settings[LR])
+            dR = terms.R_rate(G[:, K:], C[:K, K:], settings[DECAY], settings[LR])
+            small = terms.w_rate(vector, descent, settings[DECAY_W], settings[LR_W])
+        if not np.isfinite(rate := np.concatenate([np.hstack([dQ, dR])[self.upper], small])).all():
+            raise OutOfRange
+        return rate
+
+
+
+class _Outputs:
+    """Evaluates a student and its teacher on given fields, with every mask at its mean."""
+
+    def __init__(self, model: Recurrent) -> None:
+        self._model = model.replace(fraternal=0)
+        self._network, self._step = steps.prepare(self._model, np.float32, evaluation=True)
+
+    def load(self, vector: Array, teacher: Array, t: float) -> "_Outputs":
+        self._step.example.weights[:], self._step.example.teacher[:] = vector[:, None], teacher[:, None]
+        self._settings = self._model.settings(t)
+        return self
+
+    def __call__(self, y: Array, d: Array) -> Array:
+        """Take padded fields of shape (step, row, example). Return both outputs, before the readout's scale."""
+        both = np.empty((2, len(y), y.shape[-1]))
+        kernel(batches.evaluate, self._network)(self._step, self._settings, y[None], d, both)
+        return both
+
+
+def _input_mean(model: Recurrent, t: float) -> float:
+    return float(math.prod(mask.mean(t) for mask in model.masks if mask.on_inputs))
+
+
+def output_moments(
+    model: Recurrent,
+    gram: Array,
+    vector: Array,
+    teacher: Array,
+    t: Array,
+    points: int | None = None,
+    scrambles: range = range(sobol.SCRAMBLES),
+) -> Array:
+    """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's scale."""
+    (K, M), evaluate, result = model.rows, _Outputs(model), np.zeros((len(gram), 2, 2))
+    z = sobol.variates(points or _ERROR_POINTS, ((model.length * (K + M), True),))[scrambles.start : scrambles.stop]
+    z = z.swapaxes(0, 1).reshape(model.length, K + M, -1)
+    parts = [np.ascontiguousarray(part) for part in np.split(z, max(z.shape[-1] // _SLICE, 1), axis=-1)]
+    y, d = (padded(model.length, rows, parts[0].shape[-1], dtype=np.float32) for rows in (K, M))
+    for n, C in enumerate(gram):
+        root = _symmetric_root(C).astype(np.float32)
+        root[:K] *= _input_mean(model, t[n])
+        evaluate.load(vector[n], teacher[n], t[n])
+        for part in parts:
+            both = evaluate(np.matmul(root[:K], part, out=y), np.matmul(root[K:], part, out=d)).reshape(2, -1)
+            result[n] += both @ both.T
+    return np.asarray(result[:, [0, 0, 1], [0, 1, 1]].T / (model.length * z.shape[-1]))
+
+
+def outputs(model: Recurrent, fields: Array, gram: Array, vector: Array, teacher: Array, t: float) -> tuple[Array, Array]:
+    """Return the student's outputs, before the readout's scale, and the teacher's, for fields by (example, step, row)."""
+    K, count = model.rows[0], len(fields)
+    y, d = (padded(model.length, rows, count, dtype=np.float32) for rows in model.rows)
+    y[..., :count], d[..., :count] = np.split(fields.transpose(1, 2, 0), [K], axis=1)
+    y *= _input_mean(model, t)
+    own, target = _Outputs(model).load(vector, teacher, t)(y, d)[..., :count]
+    return own.T, target.T

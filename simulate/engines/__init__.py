@@ -1,0 +1,32 @@
+"""The two sources of fields, real weights and the exact chain, and their random streams."""
+
+import math
+
+from orderparams.model import checks
+
+from .engine import Engine, Experiment
+from .overlaps import OverlapsEngine
+from .weights import WeightsEngine
+
+ENGINES: dict[str, type[Engine]] = {"overlaps": OverlapsEngine, "weights": WeightsEngine}
+
+
+def _why_not_the_chain(experiment: Experiment) -> str | None:
+    if experiment.inputs != "gaussian":
+        return f"{experiment.inputs} inputs are not invariant under rotation"
+    if experiment.dataset is not None:
+        return "a fixed dataset makes the examples depend on the weights"
+    if any(mask.on_inputs for mask in experiment.model.masks):
+        return "a mask on the inputs or on the first layer's weights singles out the coordinate axes"
+    return None
+
+
+def choose_engine(experiment: Experiment, wanted: str) -> str:
+    """Return the name of the engine to use, or refuse what cannot be simulated exactly."""
+    checks.choice("engine", wanted, ("auto", *ENGINES))
+    if experiment.model.batch == math.inf:
+        raise ValueError("batch=inf is gradient flow, which only the theory can do; simulate a finite batch")
+    reason = _why_not_the_chain(experiment)
+    if reason and wanted == "overlaps":
+        raise ValueError(f'the overlaps engine would not be exact: {reason}; use engine="weights" or "auto"')
+    return "weights" if reason or wanted == "weights" else "overlaps"

@@ -1,0 +1,105 @@
+"""Random numbers in lanes. Each lane runs its own SFC64, and never depends on what the other lanes draw."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from orderparams.kernels import masks, maths
+from orderparams.kernels.compiler import stage
+from orderparams.kernels.lanes import Lanes, elementwise
+from orderparams.kernels.maths import any_lane, double, like, log, minimum, sqrt, where
+from orderparams.model.checks import Array
+
+
+def sequence(seed: int, replica: int, start: float) -> np.random.SeedSequence:
+    """Return the source of all of a replica's randomness. With the start time in it, a continued run gets new samples."""
+    bits = int(np.float64(start + 0.0).view(np.uint64))
+    return np.random.SeedSequence(seed, spawn_key=(replica, bits >> 32, bits & 0xFFFFFFFF))
+
+
+def words(source: np.random.SeedSequence, count: int) -> Array:
+    """Return the states of `count` generators, as columns."""
+    return np.vstack([source.generate_state(3 * count, np.uint64).reshape(3, count), np.ones(count, np.uint64)])
+
+
+@elementwise
+def advance(a: Lanes, b: Lanes, c: Lanes, counter: Lanes) -> Any:
+    """Return 64 random bits, and the next state."""
+    bits = a + b + counter
+    return bits, (b ^ (b >> 11), c + (c << 3), c.call("fshl", c, 24) + bits, counter + 1)
+
+
+@elementwise
+def uniform_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
+    """Two variates in [0, 1), in single precision."""
+    first, second = ((half >> 8).to("float32") * 2.0**-24 for half in bits.halves())
+    return first, second
+
+
+@elementwise
+def normal_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
+    """Box and Muller's transform, in single precision. The angle covers half a turn, and one more bit picks the half."""
+    first, second = bits.halves()
+    radius = sqrt(-2 * log(first.to("float32") * 2.0**-32 + 2.0**-33))
+    sine, cosine = maths.sincos(second.to("float32") * (math.pi * 2.0**-32) - math.pi / 2)
+    return radius * sine, (radius.reinterpret() ^ (second << 31)).reinterpret() * cosine
+
+
+@stage
+def fill(stream: Any, out: Any, normal: bool) -> None:
+    """Fill an array of lanes with standard normal variates, or with uniform ones."""
+    state, last = (stream[0], stream[1], stream[2], stream[3]), len(out) - 1
+    for n in range(0, len(out), 2):
+        bits, state = advance(*state)
+        out[min(n + 1, last)], out[n] = normal_pair(bits) if normal else uniform_pair(bits)
+    stream[0], stream[1], stream[2], stream[3] = state
+
+
+@stage
+def bits_where(stream: Any, wanted: Lanes) -> Lanes:
+    """Draw 64 bits, and advance only the lanes that want them."""
+    bits, state = advance(stream[0], stream[1], stream[2], stream[3])
+    for n in range(4):
+        stream[n] = where(wanted, state[n], stream[n])
+    return bits
+
+
+@stage
+def chi_square(stream: Any, degrees: int, normal: Lanes, uniform: Lanes) -> Lanes:
+    """Return an exact χ² variate by Marsaglia and Tsang's method, whose first try uses the given variates."""
+    x = double(normal)
+    if degrees < 2:
+        return max(degrees, 0) * x * x
+    d = degrees / 2 - 1 / 3
+    c = 1 / math.sqrt(9 * d)
+    result, waiting, u = like(x, 0.0), like(x, 0.0) < 1.0, double(uniform)
+    while True:
+        e = c * x
+        cube, floor = (1.0 + e) * (1.0 + e) * (1.0 + e), minimum(1.0 + e, 1.0)
+        # The log of the chance to accept is at least −0.75·d·e⁴/floor, so for many degrees no logarithm is needed.
+        accepted = (1.0 - u) * floor > 0.75 * d * (e * e) * (e * e) + 2.0**-24
+        if any_lane(waiting & ~accepted):
+            exact = log(u + 2.0**-25) < 0.5 * x * x + d * (1.0 - cube + log(cube))
+            accepted = accepted | (exact & (e > -1.0))
+        result = where(waiting, 2 * d * cube, result)
+        waiting = waiting & ~accepted
+        if not any_lane(waiting):
+            return result
+        x = double(normal_pair(bits_where(stream, waiting))[0])
+        u = double(uniform_pair(bits_where(stream, waiting))[0])
+
+
+@stage
+def draw_mask(stream: Any, draw: Array, settings: Array, values: Any) -> None:
+    fill(stream, values, draw[masks.SAMPLING] == masks.GAUSSIAN)
+    masks.convert(draw, settings, values)
+
+
+@stage
+def draw_masks(stream: Any, layout: masks.Plan, settings: Array, buffer: Any, first_of_batch: bool) -> None:
+    """Draw the masks of one example."""
+    for n in range(len(layout.draws)):
+        if first_of_batch or not layout.draws[n, masks.BY_BATCH]:
+            draw_mask(stream, layout.draws[n], settings, masks.own_part(layout.draws[n], buffer))
+    masks.combine(layout, buffer)

@@ -1,0 +1,277 @@
+"""SGD on real N-dimensional weights, one replica at a time, with the lanes along the N inputs.
+
+The rows add up in double precision. The network step runs with the same fields in every lane, and lane 0 counts.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orderparams.kernels import masks, steps
+from orderparams.kernels.compiler import kernel, stage
+from orderparams.kernels.lanes import allocate, blocks, lanes
+from orderparams.kernels.maths import double, first_lane, like, total, where
+from orderparams.kernels.vector import WIDTH
+from orderparams.model.checks import Array
+from orderparams.model.network import DECAY, LR, NOISE, Network
+from orderparams.model.state import State, gram, root
+from orderparams.theory.error import error_on
+
+from . import streams
+from .engine import Engine, Experiment, Snapshot, gather_descent, move_small_weights, step_cost
+
+INPUTS = ("gaussian", "rademacher", "uniform")
+_GAUSSIAN, _RADEMACHER = 0, 1
+# The columns of `Net.input_masks` that follow those of a draw: into how many runs of steps, and of rows, a mask splits.
+_STEP_RUNS, _ROW_RUNS = masks.SETTING + 1, masks.SETTING + 2
+
+
+class Net(NamedTuple):
+    N: int
+    batch: int
+    spherical: bool
+    distribution: int
+    input_masks: Array
+    stream: Array
+    rows: Array  # (row, block), the student's first
+    pending: Array  # a batch's change of the student's rows
+    norms: Array
+    weights: Array
+    descent: Array
+    inside: Array  # 1 in the lanes of the last block that lie within N
+    inputs: Array  # (example, step, block): the data set, or else room for one example
+    noise: Array  # (example, step)
+    fresh: bool
+    seen: Array  # (pass, step, group of rows, block): the inputs behind their masks
+    mask: Array
+
+
+@stage
+def _draw_example(net: Net, n: int) -> None:
+    for s in range(net.inputs.shape[1]):
+        x = net.inputs[n, s]
+        streams.fill(net.stream, x, net.distribution == _GAUSSIAN)
+        if net.distribution == _RADEMACHER:
+            for k in range(len(x)):
+                x[k] = where(x[k] < 0.5, like(x[k], -1.0), 1.0)
+        elif net.distribution != _GAUSSIAN:
+            for k in range(len(x)):
+                x[k] = (x[k] - (0.5 - 2.0**-25)) * math.sqrt(12)
+        net.noise[n, s] = streams.normal_pair(streams.bits_where(net.stream, net.inside[0] > -1.0))[0]
+        x[len(x) - 1] *= net.inside[0]
+
+
+@stage
+def _draw_data_set(_bound: Any, net: Net) -> None:
+    for n in range(len(net.inputs)):
+        _draw_example(lanes(net), n)
+
+
+@stage
+def _next_example(net: Net) -> int:
+    if net.fresh:
+        _draw_example(net, 0)
+        return 0
+    return int(first_lane(streams.bits_where(net.stream, net.inside[0] > -1.0)) % np.uint64(len(net.inputs)))
+
+
+@stage
+def _mask_inputs(net: Net, x: Any, settings: Array) -> None:
+    passes, length, groups, size = net.seen.shape
+    for n in range(len(net.input_masks)):
+        draw = net.input_masks[n]
+        steps_each, groups_each = length // draw[_STEP_RUNS], groups // draw[_ROW_RUNS]
+        for run in range(passes):
+            for first_step in range(0, length, steps_each):
+                for first_group in range(0, groups, groups_each):
+                    streams.draw_mask(net.stream, draw, settings, net.mask)
+                    for s in range(first_step, first_step + steps_each):
+                        for group in range(first_group, first_group + groups_each):
+                            out = net.seen[run, s, group]
+                            source = out if n else x[s]
+                            for k in range(size):
+                                out[k] = source[k] * net.mask[k]
+
+
+@stage
+def _seen_by(net: Net, x: Any, run: int, s: int, row: int) -> Any:
+    if len(net.input_masks):
+        return net.seen[run, s, row * net.seen.shape[2] // len(net.norms)]
+    return x[s]
+
+
+@stage
+def _dot(row: Any, x: Any) -> Any:
+    """Four sums side by side hide the latency of each addition."""
+    a = b = c = d = like(row[0], 0.0)
+    whole = len(row) - len(row) % 4
+    for k in range(0, whole, 4):
+        a, b, c, d = a + row[k] * x[k], b + row[k + 1] * x[k + 1], c + row[k + 2] * x[k + 2], d + row[k + 3] * x[k + 3]
+    for k in range(whole, len(row)):
+        a += row[k] * x[k]
+    return total((a + b) + (c + d))
+
+
+@stage
+def _fields(net: Net, example: Any, x: Any) -> None:
+    passes, length, K = example.fields.shape
+    for n in range(example.teacher_fields.shape[1]):
+        for s in range(length):
+            example.teacher_fields[s, n] = _dot(net.rows[K + n], x[s])
+    for i in range(K):
+        for run in range(passes):
+            for s in range(length):
+                example.fields[run, s, i] = _dot(net.rows[i], _seen_by(net, x, run, s, i))
+
+
+@stage
+def _move(net: Net, example: Any, x: Any, rows: Any, rate: float, shrink: float) -> None:
+    """rows = shrink·rows + rate·Σ Δ ξ. It starts from the row that `_fields` read last, which is still in the cache."""
+    passes, length, K = example.delta.shape
+    for i in range(K - 1, -1, -1):
+        row, factor = rows[i], shrink
+        for run in range(passes):
+            for s in range(length):
+                a, seen = rate * first_lane(example.delta[run, s, i]), _seen_by(net, x, run, s, i)
+                if factor != 1:
+                    for k in range(len(row)):
+                        row[k] = factor * row[k] + a * double(seen[k])
+                elif a != 0:
+                    for k in range(len(row)):
+                        row[k] += a * double(seen[k])
+                factor = 1.0
+
+
+@stage
+def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
+    example, single = lanes(step.example), net.batch == 1
+    rate, shrink = settings[LR] / (net.N * net.batch), 1 - settings[DECAY] / net.N
+    for n in range(net.batch):
+        chosen = _next_example(net)
+        x = net.inputs[chosen]
+        for s in range(len(x)):
+            example.noise[s] = settings[NOISE] * net.noise[chosen, s]
+        _mask_inputs(net, x, settings)
+        _fields(net, example, x)
+        streams.draw_masks(net.stream, step.layout, settings, example.masks, n == 0)
+        network.step(network, step.options, step.layout, example)
+        _move(net, example, x, net.rows if single else net.pending, rate, shrink if single else float(n > 0))
+        gather_descent(example, net.descent, n == 0)
+    for i in range(len(net.pending)):
+        for k in range(net.rows.shape[1]):
+            net.rows[i, k] = shrink * net.rows[i, k] + net.pending[i, k]
+    for n in range(len(net.descent)):
+        net.descent[n] = first_lane(net.descent[n])
+    move_small_weights(net.weights, net.descent, example, settings, net.N, net.batch)
+    for i in range(len(net.norms) if net.spherical else 0):
+        row = net.rows[i]
+        scale = net.norms[i] / math.sqrt(_dot(row, row))
+        for k in range(len(row)):
+            row[k] *= scale
+
+
+@stage
+def _advance(network: Any, step: steps.Step, net: Net, settings: Array, marks: Array, C: Array, vector: Array) -> None:
+    net, done = lanes(net), 0
+    for mark in range(len(marks)):
+        while done < marks[mark]:
+            _update(network, step, net, settings[min(done, len(settings) - 1)])
+            done += 1
+        for i in range(len(net.norms)):
+            for a in range(len(net.rows)):
+                C[mark, i, a] = C[mark, a, i] if a < i else _dot(net.rows[i], net.rows[a])
+        for n in range(len(net.weights)):
+            vector[mark, n] = first_lane(net.weights[n])
+
+
+def input_masks(model: Network) -> tuple[list[list[int]], int]:
+    """Return `Net.input_masks`, and the number of groups of rows that see different inputs."""
+    table = []
+    for mask in model.masks:
+        if mask.on_inputs:
+            length, gates, rows, _ = mask.shape(model.steps, model.gates, model.K, 1)
+            table.append([*masks.describe(model, mask, 0, [1]), length, gates * rows])
+    return table, max((draw[_ROW_RUNS] for draw in table), default=0)
+
+
+def _embed(state: State, N: int, rng: np.random.Generator, rows: Array) -> None:
+    """Give `rows` the state's overlaps, in a uniformly random orientation, so that they spread over all N inputs."""
+    basis, triangle = np.linalg.qr(rng.standard_normal((N, len(rows))))
+    for row, coordinates in zip(rows, root(state.gram) * np.sign(triangle.diagonal()), strict=True):
+        row.reshape(-1)[:N] = basis @ coordinates
+
+
+class WeightsEngine(Engine):
+    width = 1
+
+    def __init__(self, experiment: Experiment, replicas: range, states: Sequence[State]) -> None:
+        (replica,), (state,), model, single = replicas, states, experiment.model, np.float32
+        N, (K, M), (table, groups) = experiment.N, model.rows, input_masks(model)
+        self._experiment, self._start, size = experiment, state, blocks(N)
+        self._network, self._step = steps.prepare(model, single)
+        source, example = streams.sequence(experiment.seed, replica, state.t), self._step.example
+        vector, teacher = (each[:, None] for each in model.vectors(state))
+        example.weights[:], example.teacher[:] = vector, teacher
+        self._net = Net(
+            N=N,
+            batch=int(model.batch),
+            spherical=model.spherical,
+            distribution=INPUTS.index(experiment.inputs),
+            input_masks=np.array(table, dtype=np.int64).reshape(-1, _ROW_RUNS + 1),
+            stream=allocate(4, dtype=np.uint64, fill=streams.words(source, WIDTH)),
+            rows=allocate(K + M, size),
+            pending=allocate(K if model.batch > 1 else 0, size),
+            norms=np.sqrt(np.abs(state.Q.diagonal())),
+            weights=allocate(len(vector), fill=vector),
+            descent=allocate(len(vector), dtype=single),
+            inside=allocate(1, dtype=single, fill=np.arange((size - 1) * WIDTH, size * WIDTH) < N),
+            inputs=allocate(experiment.dataset or 1, model.steps, size, dtype=single),
+            noise=allocate(experiment.dataset or 1, model.steps, dtype=single),
+            fresh=experiment.dataset is None,
+            seen=allocate(model.passes, model.steps, groups, size, dtype=single),
+            mask=allocate(size if table else 0, dtype=single),
+        )
+        _embed(state, N, np.random.default_rng(source.spawn(1)[0]), self._net.rows)
+        if experiment.dataset:
+            kernel(_draw_data_set)(self._net)
+
+    @staticmethod
+    def cost(experiment: Experiment) -> float:
+        model, (K, M) = experiment.model, experiment.model.rows
+        per_input = 0.2 + 0.04 * (M + model.passes * (2 * K + 3 * input_masks(model)[1]))
+        return model.batch * (step_cost(model) + model.steps * experiment.N * per_input)
+
+    @staticmethod
+    def measuring_cost(experiment: Experiment) -> float:
+        L, examples = sum(experiment.model.rows), (experiment.dataset or 0) * experiment.model.steps
+        return 100.0 * L**2 + 0.1 * experiment.N * L * (L + examples) + 1e6 * bool(examples)
+
+    @staticmethod
+    def memory(experiment: Experiment) -> float:
+        model = experiment.model
+        examples = (experiment.dataset or 1) * 3 + model.passes * input_masks(model)[1]
+        return experiment.N * (32.0 * sum(model.rows) + 4 * model.steps * examples)
+
+    def advance(self, settings: Array, marks: Array, times: Array) -> Snapshot:
+        net, K = self._net, len(self._net.norms)
+        C, vector = np.empty((len(marks), K, len(net.rows))), np.empty((len(marks), len(net.weights)))
+        run = kernel(_advance, self._network)
+        if net.fresh:
+            run(self._step, net, settings, marks, C, vector)
+            return Snapshot(C[None, :, :, :K], C[None, :, :, K:], vector[None])
+        train_error = np.empty(len(marks))
+        for n, done in enumerate([0, *marks[:-1]]):
+            run(self._step, net, settings[min(done, len(settings) - 1) :], marks[n : n + 1] - done, C[n:], vector[n:])
+            train_error[n] = self._train_error(gram(C[n, :, :K], C[n, :, K:], self._start.T), vector[n], times[n])
+        return Snapshot(C[None, :, :, :K], C[None, :, :, K:], vector[None], train_error[None])
+
+    def _train_error(self, C: Array, vector: Array, t: float) -> float:
+        net, model = self._net, self._experiment.model
+        if not (np.abs(C).max() < 1e30 and np.abs(vector).max() < 1e15):
+            return math.nan
+        rows = net.rows.reshape(len(net.rows), -1).astype(np.float32)
+        fields = (net.inputs.reshape(-1, rows.shape[1]) @ rows.T).reshape(len(net.inputs), model.steps, -1)
+        noise = model.settings(t)[NOISE] * net.noise[..., 0]
+        return error_on(model, fields, noise, C, vector, model.vectors(self._start)[1], t)
