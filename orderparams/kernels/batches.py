@@ -36,7 +36,7 @@ def descend(
         for s in range(row):
             example.noise[s] = settings[NOISE] * given[s, block]
         for n in range(len(step.layout.draws)):
-            own = masks.own_part(step.layout.draws[n], example.masks)
+            own = example.masks[masks.own_part(step.layout.draws[n])]
             for k in range(len(own)):
                 own[k] = given[row + k, block]
             row += len(own)
@@ -55,7 +55,7 @@ def evaluate(_network: Any, step: Step, settings: Array, fields: Array, teacher_
     """Write the student's outputs and the teacher's, with each mask of an evaluation plan at its mean."""
     example, out = lanes(step.example), rows_of_lanes(outputs)
     for n in range(len(step.layout.draws)):
-        own = masks.own_part(step.layout.draws[n], example.masks)
+        own = example.masks[masks.own_part(step.layout.draws[n])]
         for k in range(len(own)):
             own[k] = 0.0
     masks.from_variates(step.layout, settings, example.masks)

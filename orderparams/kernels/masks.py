@@ -101,8 +101,8 @@ def convert(draw: Array, settings: Array, values: Any) -> None:
 
 
 @stage
-def own_part(draw: Array, masks: Any) -> Any:
-    return masks[draw[START] : draw[START] + draw[COUNT]]
+def own_part(draw: Array) -> slice:
+    return slice(draw[START], draw[START] + draw[COUNT])
 
 
 @stage
@@ -116,7 +116,7 @@ def combine(layout: Plan, masks: Any) -> None:
 def from_variates(layout: Plan, settings: Array, masks: Any) -> None:
     """Finish a buffer that holds variates in the place of every mask."""
     for n in range(len(layout.draws)):
-        convert(layout.draws[n], settings, own_part(layout.draws[n], masks))
+        convert(layout.draws[n], settings, masks[own_part(layout.draws[n])])
     combine(layout, masks)
 
 

@@ -101,5 +101,5 @@ def draw_masks(stream: Any, layout: masks.Plan, settings: Array, buffer: Any, fi
     """Draw the masks of one example."""
     for n in range(len(layout.draws)):
         if first_of_batch or not layout.draws[n, masks.BY_BATCH]:
-            draw_mask(stream, layout.draws[n], settings, masks.own_part(layout.draws[n], buffer))
+            draw_mask(stream, layout.draws[n], settings, buffer[masks.own_part(layout.draws[n])])
     masks.combine(layout, buffer)

@@ -70,11 +70,12 @@ def _draw_data_set(_bound: Any, net: Net) -> None:
 
 
 @stage
-def _next_example(net: Net) -> int:
+def _next_example(net: Net) -> Any:
     if net.fresh:
         _draw_example(net, 0)
         return 0
-    return int(first_lane(streams.bits_where(net.stream, net.inside[0] > -1.0)) % np.uint64(len(net.inputs)))
+    bits = first_lane(streams.bits_where(net.stream, net.inside[0] > -1.0))
+    return np.int64(bits % np.uint64(len(net.inputs)))
 
 
 @stage
@@ -96,10 +97,8 @@ def _mask_inputs(net: Net, x: Any, settings: Array) -> None:
 
 
 @stage
-def _seen_by(net: Net, x: Any, run: int, s: int, row: int) -> Any:
-    if len(net.input_masks):
-        return net.seen[run, s, row * net.seen.shape[2] // len(net.norms)]
-    return x[s]
+def _group(net: Net, row: int) -> int:
+    return int(row * net.seen.shape[2] // len(net.norms))
 
 
 @stage
@@ -116,25 +115,26 @@ def _dot(row: Any, x: Any) -> Any:
 
 @stage
 def _fields(net: Net, example: Any, x: Any) -> None:
-    passes, length, K = example.fields.shape
+    (passes, length, K), masked = example.fields.shape, len(net.input_masks) > 0
     for n in range(example.teacher_fields.shape[1]):
         for s in range(length):
             example.teacher_fields[s, n] = _dot(net.rows[K + n], x[s])
     for i in range(K):
         for run in range(passes):
             for s in range(length):
-                example.fields[run, s, i] = _dot(net.rows[i], _seen_by(net, x, run, s, i))
+                example.fields[run, s, i] = _dot(net.rows[i], net.seen[run, s, _group(net, i)] if masked else x[s])
 
 
 @stage
 def _move(net: Net, example: Any, x: Any, rows: Any, rate: float, shrink: float) -> None:
     """rows = shrink·rows + rate·Σ Δ ξ. It starts from the row that `_fields` read last, which is still in the cache."""
-    passes, length, K = example.delta.shape
+    (passes, length, K), masked = example.delta.shape, len(net.input_masks) > 0
     for i in range(K - 1, -1, -1):
         row, factor = rows[i], shrink
         for run in range(passes):
             for s in range(length):
-                a, seen = rate * first_lane(example.delta[run, s, i]), _seen_by(net, x, run, s, i)
+                a = rate * first_lane(example.delta[run, s, i])
+                seen = net.seen[run, s, _group(net, i)] if masked else x[s]
                 if factor != 1:
                     for k in range(len(row)):
                         row[k] = factor * row[k] + a * double(seen[k])
@@ -157,7 +157,7 @@ def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
         _fields(net, example, x)
         streams.draw_masks(net.stream, step.layout, settings, example.masks, n == 0)
         network.step(network, step.options, step.layout, example)
-        _move(net, example, x, net.rows if single else net.pending, rate, shrink if single else float(n > 0))
+        _move(net, example, x, net.rows if single else net.pending, rate, shrink if single else 1.0 if n else 0.0)
         gather_descent(example, net.descent, n == 0)
     for i in range(len(net.pending)):
         for k in range(net.rows.shape[1]):
