@@ -32,25 +32,54 @@ from .theory.symmetry import SymmetryWarning
 
 if TYPE_CHECKING:
     from .derive.equations import equations
-    from .results.plot import plot
+    from .kernels.drawing import draw_masks
+    from .model.language import LanguageModel
+    from .results.matching import align, match_units
+    from .results.plateaus import Plateau, escape_times, plateaus
+    from .results.plot import PALETTE, plot
+    from .results.storage import load
+    from .sweeping.sweep import sweep
+    from .theory.fixed_points import FixedPoint, FixedPointError, critical_lr, fixed_point
+    from .theory.optimal import optimal_keep, optimal_schedule
 
 __version__ = "0.1.0"
 
 _ON_FIRST_USE = {
     "equations": ".derive.equations",
     "plot": ".results.plot",
+    "load": ".results.storage",
+    "sweep": ".sweeping.sweep",
+    "draw_masks": ".kernels.drawing",
+    "fixed_point": ".theory.fixed_points",
+    "critical_lr": ".theory.fixed_points",
+    "FixedPoint": ".theory.fixed_points",
+    "FixedPointError": ".theory.fixed_points",
+    "plateaus": ".results.plateaus",
+    "Plateau": ".results.plateaus",
+    "escape_times": ".results.plateaus",
+    "align": ".results.matching",
+    "match_units": ".results.matching",
+    "optimal_keep": ".theory.optimal",
+    "optimal_schedule": ".theory.optimal",
+    "LanguageModel": ".model.language",
+    "PALETTE": ".results.plot",
 }
 
 __all__ = [
+    "PALETTE",
     "DivergenceError",
     "Drift",
     "DropConnect",
     "Dropout",
     "EmbeddingDropout",
     "Ensemble",
+    "FixedPoint",
+    "FixedPointError",
     "InputDropout",
+    "LanguageModel",
     "LockedDropout",
     "NonRecurrentDropout",
+    "Plateau",
     "QuadratureError",
     "RNNDrop",
     "Recurrent",
@@ -63,11 +92,22 @@ __all__ = [
     "VariationalDropout",
     "WeightDrop",
     "Zoneout",
+    "align",
+    "critical_lr",
+    "draw_masks",
     "drift",
     "equations",
+    "escape_times",
+    "fixed_point",
     "generalization_error",
+    "load",
+    "match_units",
+    "optimal_keep",
+    "optimal_schedule",
+    "plateaus",
     "plot",
     "solve",
+    "sweep",
 ]
 
 

@@ -59,7 +59,9 @@ class Job:
             wanted = self.steps[filled : filled + most_marks]
             end = min(done + most_updates, int(wanted[-1]))
             wanted = wanted[wanted <= end]
-            checked = np.union1d(wanted, np.arange(-done % interval + done, end + 1, interval)) if self.threshold else wanted
+            checked = (
+                np.union1d(wanted, np.arange(-done % interval + done, end + 1, interval)) if self.threshold else wanted
+            )
             marks = np.union1d(checked, [end])
             settings = model.settings(start + np.arange(done, max(end, done + 1) if model.schedules else done + 1) / N)
             found = engine.advance(settings, marks - done, start + marks / N)

@@ -118,7 +118,9 @@ def polynomial_average(factors: Sequence[Factor], C: Matrix) -> Expr:
             return sp.Mul(*(alone(j, order) for j, order in enumerate(orders)))
         j, k = edges[edge]
         return sum(
-            C[j, k] ** n / sp.factorial(n) * paired(edge + 1, tuple(o + n * (m in (j, k)) for m, o in enumerate(orders)))
+            C[j, k] ** n
+            / sp.factorial(n)
+            * paired(edge + 1, tuple(o + n * (m in (j, k)) for m, o in enumerate(orders)))
             for n in range(min(degrees[j] - orders[j], degrees[k] - orders[k]) + 1)
         )
 

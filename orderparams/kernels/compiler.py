@@ -11,19 +11,43 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.core import event
+from numba.core import compiler, compiler_machinery, event, lowering, typed_passes
 from numba.extending import register_jitable
 
 from .lanes import Function
 
+
+class _Compact(lowering.Lower):  # type: ignore[misc]
+    """Loops over lanes are short, and already vectors. Unrolling them doubles the code and slows it, so forbid that."""
+
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.function.attributes.add("optsize")
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _CompactLowering(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "orderparams_lowering", _Compact
+
+
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        swap = {typed_passes.NativeLowering: _CompactLowering}
+        pipeline.passes = [(swap.get(each, each), description) for each, description in pipeline.passes]
+        pipeline.finalize()
+        return [pipeline]
+
+
 # Kernels never allocate, so they do without numba's reference counts, which would cost more than a small step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_jit = functools.partial(numba.njit, pipeline_class=_Pipeline, **_OPTIONS)
 _COMPILING = threading.RLock()
 
 
 def stage(function: Function) -> Function:
     """Compile a part of a kernel. It is inlined into its callers, and cannot be called from Python."""
-    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(Function, _jit(function, forceinline=True, no_cpython_wrapper=True))
 
 
 def formula(function: Function) -> Function:
@@ -85,7 +109,7 @@ class Kernel:
         key = digest(self._function.__module__, self._bound.__name__, str(signature), *map(source_digest, folders))
         entry = types.FunctionType(_entry.__code__, {**globals(), "_function": self._function, "_bound": self._bound})
         entry.__qualname__ = f"{self._function.__name__}_{key}"
-        compiled = numba.njit(entry, nogil=True, **_OPTIONS)
+        compiled = _jit(entry, nogil=True)
         with contextlib.suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
             compiled.enable_caching()
         compiled.compile(signature)

@@ -89,7 +89,9 @@ def _two_point(averages: Any, K: int, work: Work) -> None:
     covariance, units, out = rows_of_lanes(work.covariance), rows_of_lanes(work.units), rows_of_lanes(work.two_point)
     for i in range(K):
         for a in range(covariance.shape[1]):
-            found = averages.two_point(covariance[i, a], work.covariance[i, i], units[VARIANCE, a], units[IS_TEACHER, a])
+            found = averages.two_point(
+                covariance[i, a], work.covariance[i, i], units[VARIANCE, a], units[IS_TEACHER, a]
+            )
             out[I2, i, a], out[J2, i, a], out[H2, i, a], out[F2, i, a] = found
 
 
@@ -120,12 +122,21 @@ def _quartic(averages: Any, options: Options, work: Work) -> None:
     pair = scratch[L]
     for block in range(len(out)):
         at_i, at_k = work.pairs[0, block], work.pairs[1, block]
-        C_ii, C_ik, C_kk = gather(work.units[VARIANCE], at_i), gather(C, work.pairs[2, block]), gather(work.units[VARIANCE], at_k)
+        C_ii, C_ik, C_kk = (
+            gather(work.units[VARIANCE], at_i),
+            gather(C, work.pairs[2, block]),
+            gather(work.units[VARIANCE], at_k),
+        )
         averages.prepare_pair(pair, C_ii, C_ik, C_kk)
         for a in range(L):
             C_ia, C_ka = gather(C[a], at_i), gather(C[a], at_k)
             averages.prepare_unit(scratch[a], C_ii, C_ik, C_kk, C_ia, C_ka, C[a, a], work.units[IS_TEACHER, a])
-        i, k, w_i, w_k = gather(work.units[NUMBER], at_i), gather(work.units[NUMBER], at_k), -gather(c, at_i), -gather(c, at_k)
+        i, k, w_i, w_k = (
+            gather(work.units[NUMBER], at_i),
+            gather(work.units[NUMBER], at_k),
+            -gather(c, at_i),
+            -gather(c, at_k),
+        )
         total = like(i, 0.0)
         for a in range(L):
             m_teacher, m_other = _moment(work.moments, K, i, k, a, TEACHER), _moment(work.moments, K, i, k, a, OTHER)

@@ -185,7 +185,9 @@ def _rows_of_lanes(_context: Any, given: Any) -> Any:
 
 def _gather(_context: Any, source: Any, positions: Any) -> Any:
     def emit(context: Any, builder: Any, call: Any, values: tuple[Any, ...]) -> Any:
-        data, where = (context.make_array(of)(context, builder, x).data for of, x in zip(call.args, values, strict=True))
+        data, where = (
+            context.make_array(of)(context, builder, x).data for of, x in zip(call.args, values, strict=True)
+        )
         result = ir.Constant(vector_type(source.dtype.name), None)
         for lane in map(ir.IntType(32), range(WIDTH)):
             position = builder.load(builder.gep(where, [lane]))

@@ -37,7 +37,15 @@ def describe(model: Any, mask: Mask, start: int, shape: Sequence[int]) -> list[i
     """Return the row of `Plan.draws` for one of a model's masks."""
     setting = KEEP + next(n for n, each in enumerate(model.masks) if each is mask)
     units = shape[-2 if mask.whole_rows else -1]
-    return [start, math.prod(shape), units, SAMPLINGS.index(mask.sampling), mask.inverted, mask.shared_by_batch, setting]
+    return [
+        start,
+        math.prod(shape),
+        units,
+        SAMPLINGS.index(mask.sampling),
+        mask.inverted,
+        mask.shared_by_batch,
+        setting,
+    ]
 
 
 @functools.lru_cache(maxsize=64)

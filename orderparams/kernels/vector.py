@@ -171,7 +171,9 @@ class Row:
         return Vector(self.builder, self.builder.load(self.builder.gep(self.pointer, [_INDEX(position)]), align=1))
 
     def __setitem__(self, position: int, value: Any) -> None:
-        self.builder.store(self[position].like(value).value, self.builder.gep(self.pointer, [_INDEX(position)]), align=1)
+        self.builder.store(
+            self[position].like(value).value, self.builder.gep(self.pointer, [_INDEX(position)]), align=1
+        )
 
 
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:

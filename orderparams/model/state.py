@@ -75,7 +75,9 @@ class State:
         self.__dict__.update(w=w, v=v, t=checks.real("t", t), student=student, teacher=teacher)
 
     @classmethod
-    def computed(cls, Q: Array, R: Array, T: Array, w: Array, v: Array, t: float, student: Any, teacher: Any) -> "State":
+    def computed(
+        cls, Q: Array, R: Array, T: Array, w: Array, v: Array, t: float, student: Any, teacher: Any
+    ) -> "State":
         """Build a state from overlaps that the library made, which need be physical only to a solver's tolerance."""
         state = object.__new__(cls)
         state.__dict__.update(Q=checks.array("Q", Q), R=checks.array("R", R), T=checks.array("T", T))

@@ -2,8 +2,9 @@
 
 import math
 import operator
-from dataclasses import dataclass, field
-from typing import Any, cast
+import os
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,9 @@ from ..model.checks import Array
 from ..model.network import Network
 from ..model.state import State, Weights
 from ..theory.error import errors
+
+if TYPE_CHECKING:
+    import xarray
 
 
 class _MeasuredOnDemand:
@@ -73,6 +77,18 @@ class Result:
         T, teacher = self.T[..., None, :, :], self.model.join(readout, self.teacher)[..., None, :]
         return errors(self.model, self.Q, self.R, T, self.model.join(self.w, self.student), teacher, self.t)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.npz`` file, with the model and the seed inside. `orderparams.load` reads it."""
+        from .storage import save
+
+        save(self, path)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Return the arrays with named dimensions."""
+        from .labelled import to_xarray
+
+        return to_xarray(self)
+
 
 def from_curves(curves: dict[str, Array]) -> dict[str, Any]:
     """Undo `Result.curves`: return keywords for a result."""
@@ -106,6 +122,11 @@ class Trajectory(Result):
             raise ValueError(f"the run had diverged by t={self.t[i]:g}; take an earlier state, or lower lr")
         student = {name: value[i] for name, value in self.student.items()}
         return State.computed(self.Q[i], self.R[i], self.T, self.w[i], self.v, self.t[i], student, self.teacher)
+
+    def at(self, outputs: Any) -> "Trajectory":
+        """Return the part at some output numbers: a slice, a list or a mask."""
+        curves = from_curves({name: curve[outputs] for name, curve in self.curves().items()})
+        return replace(self, t=self.t[outputs], uncertainty=self.uncertainty and self.uncertainty.at(outputs), **curves)
 
     def __repr__(self) -> str:
         span = f", t={self.t[0]:g} to {self.t[-1]:g}, final eg={self.eg[-1]:.4g}" if len(self.t) else ""

@@ -23,7 +23,9 @@ def generalization_error(model: Network, state: State, points: int | None = None
     return float(errors(model, state.Q[None], state.R, state.T, *model.vectors(state), state.t, points=points)[0])
 
 
-def errors(model: Network, Q: Array, R: Array, T: Array, vector: Array, teacher: Array, t: Any, **options: Any) -> Array:
+def errors(
+    model: Network, Q: Array, R: Array, T: Array, vector: Array, teacher: Array, t: Any, **options: Any
+) -> Array:
     """Return the error of many states, whose arrays broadcast against Q's leading axes. The last of those is time.
 
     A state that is not finite gets NaN.
@@ -59,6 +61,17 @@ def errors(model: Network, Q: Array, R: Array, T: Array, vector: Array, teacher:
     elif batches:
         measure(*batches)
     return result
+
+
+def quadrature_error(trajectory: Any) -> Array:
+    """Return the standard error that quadrature alone leaves in the error of each of a trajectory's states."""
+    model = trajectory.model
+    vectors = model.join(trajectory.w, trajectory.student), model.join(trajectory.v, trajectory.teacher)
+    estimates = [
+        errors(model, trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t, scrambles=range(n, n + 1))
+        for n in range(sobol.SCRAMBLES if theory_of(model).SAMPLED else 0)
+    ]
+    return np.std(estimates, axis=0, ddof=1) / np.sqrt(len(estimates)) if estimates else np.zeros(len(trajectory.t))
 
 
 def error_on(model: Network, fields: Array, noise: Array, C: Array, vector: Array, teacher: Array, t: float) -> float:

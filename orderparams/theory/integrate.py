@@ -93,7 +93,11 @@ class Integration:
 
     def _in_one_call(self, rate: Callable[[Array, float], Array], wanted: Array, end: float) -> bool:
         times = np.concatenate([[self.t], wanted, [end]])
-        with _LSODA, warnings.catch_warnings(), contextlib.suppress(OutOfRange, QuadratureError, integrate.ODEintWarning):
+        with (
+            _LSODA,
+            warnings.catch_warnings(),
+            contextlib.suppress(OutOfRange, QuadratureError, integrate.ODEintWarning),
+        ):
             warnings.simplefilter("error", integrate.ODEintWarning)
             values = integrate.odeint(rate, self.x, times, rtol=self.rtol, atol=self.atol, tcrit=[end], mxstep=20_000)
             self._record(wanted, values[1:-1])

@@ -10,7 +10,7 @@ from .system import System
 
 
 def theory_of(model: Network) -> Any:
-    """Return the module with the model's `Equations`, `output_moments` and `outputs`."""
+    """Return the module with the model's `Equations`, `output_moments` and `outputs`, which may be `SAMPLED`."""
     if isinstance(model, Recurrent):
         from . import recurrent
 

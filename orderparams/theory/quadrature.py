@@ -74,7 +74,9 @@ def two_point(activations: tuple[Any, Any], K: int, C: Array) -> Array:
     deviations = _deviations(C.diagonal())
     rule = hermite.choose(_smooth(activations), hermite.TWO_POINT, deviations.max(), deviations.max())
     fields, correlations = np.outer(deviations, rule.nodes), _correlations(C[:K], deviations[:K], deviations)
-    g, slope, curvature = (rule.transform @ _apply(activations, K, fields, n).T for n in ("value", "slope", "curvature"))
+    g, slope, curvature = (
+        rule.transform @ _apply(activations, K, fields, n).T for n in ("value", "slope", "curvature")
+    )
     left, right = np.stack([g, slope, curvature], axis=1)[..., :K], np.stack([g, slope, g], axis=1)
     return np.concatenate([_mehler(left, right, np.stack([correlations] * 3)), [C[:K] * slope[0]]])
 

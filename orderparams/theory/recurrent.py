@@ -27,6 +27,7 @@ from ..model.state import State
 from . import moments, sobol
 from .system import OutOfRange, System
 
+SAMPLED = True
 _ERROR_POINTS = 2**12
 _FIRST_POINTS, _MOST_NUMBERS = 2**13, 2**27
 # Three standard errors of the worst entry are to stay below this fraction of the largest entry.
@@ -65,7 +66,9 @@ class Equations(System):
         model, (K, M) = self.model, self.model.rows
         sizes = [1, model.passes * sum(self._copies)]
         sizes = [n * model.length * (K + M) for n in sizes] + [model.passes * model.length * K * self._private]
-        of_masks = [(int(draw[masks.COUNT]), draw[masks.SAMPLING] == masks.GAUSSIAN) for draw in self._step.layout.draws]
+        of_masks = [
+            (int(draw[masks.COUNT]), draw[masks.SAMPLING] == masks.GAUSSIAN) for draw in self._step.layout.draws
+        ]
         self.points, self._ends = points, np.cumsum(sizes)
         self._variates = sobol.variates(points, ((sum(sizes) + model.length, True), *of_masks))
 
@@ -139,7 +142,6 @@ class Equations(System):
         return rate
 
 
-
 class _Outputs:
     """Evaluates a student and its teacher on given fields, with every mask at its mean."""
 
@@ -188,7 +190,9 @@ def output_moments(
     return np.asarray(result[:, [0, 0, 1], [0, 1, 1]].T / (model.length * z.shape[-1]))
 
 
-def outputs(model: Recurrent, fields: Array, gram: Array, vector: Array, teacher: Array, t: float) -> tuple[Array, Array]:
+def outputs(
+    model: Recurrent, fields: Array, gram: Array, vector: Array, teacher: Array, t: float
+) -> tuple[Array, Array]:
     """Return the student's outputs, before the readout's scale, and the teacher's, for fields by (example, step, row)."""
     K, count = model.rows[0], len(fields)
     y, d = (padded(model.length, rows, count, dtype=np.float32) for rows in model.rows)

@@ -32,10 +32,9 @@ def variates(points: int, runs: tuple[tuple[int, bool], ...]) -> Array:
         rng = np.random.default_rng(scramble)
         for start in range(0, dimensions, qmc.Sobol.MAXDIM):
             part = slice(start, min(start + qmc.Sobol.MAXDIM, dimensions))
-            # The scramble picks each point's cell, and a uniform draw its place in the cell.
-            cells = qmc.Sobol(part.stop - start, bits=bits, rng=rng).random_base2(bits).T
-            uniform = (rng.permutation(cells, axis=1) if start else cells) + rng.random(cells.shape) / each
-            uniform = np.clip(uniform, 2.0**-32, 1 - 2.0**-24)
+            uniform = qmc.Sobol(part.stop - start, rng=rng).random_base2(bits).T
+            # Dimensions beyond scipy's limit repeat the first ones, so their points are shuffled.
+            uniform = np.clip(rng.permutation(uniform, axis=1) if start else uniform, 2.0**-31, 1 - 2.0**-24)
             uniform[normal[part]] = ndtri(uniform[normal[part]])
             table[scramble, part] = uniform
     return table

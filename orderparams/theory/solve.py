@@ -163,12 +163,15 @@ def _sample(system: System, symmetry: Symmetry, times: Array, rtol: float, atol:
 
 def _with_uncertainty(trajectory: Trajectory, samples: list[dict[str, Array]]) -> Trajectory:
     sem = {
-        name: np.nan_to_num(np.std([each[name] for each in samples], axis=0, ddof=1), nan=np.inf) / math.sqrt(len(samples))
+        name: np.nan_to_num(np.std([each[name] for each in samples], axis=0, ddof=1), nan=np.inf)
+        / math.sqrt(len(samples))
         for name in samples[0]
     }
     norm = math.sqrt(trajectory.Q.max() * trajectory.T.max())
     for name, scale in {"eg": trajectory.eg.max(), "Q": trajectory.Q.max(), "R": norm}.items():
-        if (late := np.flatnonzero(sem[name].reshape(len(trajectory.t), -1).max(axis=1) > _SWAMPED * scale + 1e-12)).size:
+        if (
+            late := np.flatnonzero(sem[name].reshape(len(trajectory.t), -1).max(axis=1) > _SWAMPED * scale + 1e-12)
+        ).size:
             message = f"the quadrature's error swamps {name} from t={trajectory.t[late[0]]:g} on; raise points="
             warnings.warn(message, RuntimeWarning, stacklevel=3)
             break

@@ -19,6 +19,8 @@ from ..model.two_layer import TwoLayer
 from . import hermite, moments, quadrature
 from .system import OutOfRange, System
 
+SAMPLED = False
+
 
 def check_pair(model: TwoLayer) -> None:
     """Refuse activations whose averages we cannot compute."""
@@ -152,5 +154,8 @@ def outputs(model: TwoLayer, fields: Array, gram: Array, w: Array, v: Array, t: 
     (student, teacher), (mean, blur) = model.activations, evaluation_fields(model, t)
     y, spread = mean * fields[..., : model.K], np.sqrt(blur * gram.diagonal()[: model.K])
     rule = hermite.Rule(64 if blur else 1, math.inf)
-    hidden = sum(weight * activation.evaluate(student, y + spread * z) for z, weight in zip(rule.nodes, rule.weights, strict=True))
+    hidden = sum(
+        weight * activation.evaluate(student, y + spread * z)
+        for z, weight in zip(rule.nodes, rule.weights, strict=True)
+    )
     return hidden @ w, activation.evaluate(teacher, fields[..., model.K :]) @ v

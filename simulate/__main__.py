@@ -1,0 +1,6 @@
+"""``python -m simulate`` is the ``orderparams`` command."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

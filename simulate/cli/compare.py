@@ -1,0 +1,147 @@
+"""Solve and simulate one model, draw both, and test whether they agree."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import orderparams as op
+from orderparams.model import checks
+from orderparams.model.network import Network
+
+from ..engines import choose_engine
+from ..engines.engine import Experiment
+from ..runner import run
+from ..validator import validate
+from .values import activation, value
+
+# Each group's flags are keywords of the library: (name, reader, default, help).
+_TRAINING = [
+    ("K", int, 4, "the student's hidden units"),
+    ("M", int, 2, "the teacher's hidden units"),
+    ("lr", value, 0.5, "the learning rate; any rate or probability may be like 'Schedule([0, 50], [1, 0.1])'"),
+    ("lr_w", value, None, "the readout's rate; 0 freezes it (default: --lr)"),
+    ("noise_std", value, None, "the standard deviation of the label noise"),
+    ("weight_decay", value, None, "not multiplied by the rate"),
+    ("batch", float, None, "examples in an update; inf is gradient flow, and draws the theory alone"),
+]
+_TWO_LAYER = [
+    ("activation", activation, None, "a name, or an expression in x (default: erf)"),
+    ("teacher_activation", activation, None, "(default: the student's)"),
+    ("constraint", str, None, "sphere"),
+    ("readout_update", str, None, "gradient or field"),
+]
+_RECURRENT = [
+    ("cell", str, None, "linear, tanh, lstm or gru; this makes the network recurrent"),
+    ("length", int, None, "steps in a sequence (default: 5)"),
+    ("layers", int, None, "the depth of the stack"),
+    *((name, float, None, f"the weight of the {name} penalty") for name in ("ar", "tar", "fraternal")),
+]
+_DROPOUT = [
+    ("keep", value, None, "the probability of keeping a hidden unit"),
+    ("drop", value, None, "or that of dropping it"),
+    ("scaling", str, None, "classic or inverted"),
+    ("sampling", str, None, "bernoulli, fixed or gaussian"),
+    ("eval_scale", value, None, "the factor in evaluation: a number, or optimal"),
+]
+_START = [
+    ("T", value, None, "the teacher's overlaps, like '[[1, 0.5], [0.5, 1]]'"),
+    ("v", value, None, "the teacher's readout: a number or a list"),
+    ("w", value, None, "the student's readout: a number or a list"),
+    ("w_std", float, None, "noise added to w"),
+    ("scale", float, None, "the norm of the student's rows"),
+]
+_RUN = [
+    ("t", float, None, "the end time, in updates / N (default: 100, or 20 where a sample costs more)"),
+    ("N", float, 1000, "the inputs of the start and of the plotted runs"),
+    ("replicas", int, 64, "the plotted runs"),
+    ("seed", int, 0, "of the start and of all runs"),
+    ("engine", str, "auto", "auto, overlaps or weights"),
+    ("inputs", str, "gaussian", "gaussian, rademacher or uniform"),
+    ("dataset", int, None, "train on this many fixed examples; there is then no verdict"),
+    ("stop_below", float, None, "an error at which to stop"),
+    ("points", int, None, "the size of a recurrent model's quadrature"),
+    ("workers", int, None, "threads (default: all cores)"),
+    ("validate_N", float, None, "the largest N of the test (default: what a few seconds allow)"),
+    ("validate_replicas", int, 64, "the test's replicas at each N"),
+    ("theory", Path, None, "test this saved trajectory, in place of the library's"),
+]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, default=Path("compare.png"), metavar="FILE", help="the figure")
+    parser.add_argument("--save", action="store_true", help="also write FILE's stem + .theory.npz and .runs.npz")
+    titles = ("training", "two-layer networks", "recurrent networks", "dropout", "the start", "the run")
+    for title, flags in zip(titles, (_TRAINING, _TWO_LAYER, _RECURRENT, _DROPOUT, _START, _RUN), strict=True):
+        group = parser.add_argument_group(title)
+        for name, reader, default, text in flags:
+            spellings = [f"-{name}"] * (len(name) == 1) + [f"--{name.replace('_', '-')}"]
+            text += "" if default is None else f" (default: {default})"
+            group.add_argument(*spellings, dest=name, type=reader, default=default, metavar="X", help=text)
+        if flags is _DROPOUT:
+            group.add_argument(
+                "--rule", type=value, action="append", help="any rule, like 'Zoneout(drop=0.1)'; repeats"
+            )
+
+
+def _given(flags: argparse.Namespace, group: list[Any]) -> dict[str, Any]:
+    return {name: getattr(flags, name) for name, *_ in group if getattr(flags, name) is not None}
+
+
+def build_model(flags: argparse.Namespace) -> Network:
+    hidden = _given(flags, _DROPOUT)
+    shared = _given(flags, _TRAINING) | {"dropout": [op.Dropout(**hidden)] if hidden else []}
+    shared["dropout"] = [*shared["dropout"], *(flags.rule or ())] or None
+    if misplaced := _given(flags, _TWO_LAYER if flags.cell else _RECURRENT):
+        name = next(iter(misplaced)).replace("_", "-")
+        raise ValueError(f"--{name} {'is for two-layer networks; leave out' if flags.cell else 'needs'} --cell")
+    if flags.cell:
+        return op.Recurrent(**{"length": 5} | shared | _given(flags, _RECURRENT))
+    return op.TwoLayer(**shared, **_given(flags, _TWO_LAYER))
+
+
+def _check_output(path: Path) -> None:
+    import matplotlib
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    matplotlib.use("agg")
+    checks.choice("the figure's file type", path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes())
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}; give -o a file in a folder that exists and is writable")
+
+
+def execute(flags: argparse.Namespace) -> int:
+    model, seed = build_model(flags), checks.count("seed", flags.seed, 0)
+    start = model.initial_state(flags.N, seed, **_given(flags, _START))
+    flow = model.batch == math.inf
+    engine = None if flow else choose_engine(Experiment(model, 0, seed, flags.inputs, flags.dataset), flags.engine)
+    t = flags.t if flags.t is not None else 20 if flags.cell or engine == "weights" else 100
+    _check_output(flags.output)
+    try:
+        theory: Any = op.load(flags.theory) if flags.theory else None
+        theory = theory or op.solve(model, start, t, points=flags.points, stop_below=flags.stop_below)
+    except op.DivergenceError as error:
+        op.plot(error.trajectory).savefig(flags.output)
+        raise
+
+    results = {"theory": theory}
+    shared = {"engine": flags.engine, "inputs": flags.inputs, "workers": flags.workers}
+    if not flow:
+        more = {"dataset": flags.dataset, "stop_below": flags.stop_below}
+        results["runs"] = run(model, start, t, flags.N, flags.replicas, seed + 1, **shared, **more)
+    op.plot(*results.values()).savefig(flags.output)
+    print(f"Wrote {flags.output}", flush=True)
+    for name, result in results.items() if flags.save else ():
+        result.save(path := flags.output.with_name(f"{flags.output.stem}.{name}.npz"))
+        print(f"Wrote {path}", flush=True)
+    if flow or flags.dataset or theory.t[-1] == start.t:
+        reason = "gradient flow cannot be simulated" if flow else "the theory is for fresh examples"
+        print(f"No verdict: {reason if flow or flags.dataset else 'the error starts below --stop-below'}.")
+        return 0
+    tested = theory.at(np.unique(np.linspace(0, len(theory.t) - 1, 21).round().astype(int)))
+    report = validate(model, start, None, tested, seed + 2, flags.validate_N, flags.validate_replicas, **shared)
+    print(report)
+    return int(report.verdict == "disagrees")

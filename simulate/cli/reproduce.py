@@ -1,0 +1,40 @@
+"""Reproduce a published result, with a verdict on each claim."""
+
+import argparse
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from .. import papers
+
+NAMES = [module.name.replace("_", "-") for module in pkgutil.iter_modules(papers.__path__)]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", choices=NAMES, help="without it, list them")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="where to write (default: the name)")
+    parser.add_argument("--text", type=Path, metavar="FILE", help="for rnn-dropout: your own UTF-8 text")
+
+
+def _script(name: str) -> Any:
+    return importlib.import_module(f"{papers.__name__}.{name.replace('-', '_')}")
+
+
+def execute(flags: argparse.Namespace) -> int:
+    import matplotlib
+
+    matplotlib.use("agg")
+    if flags.name is None:
+        for name in NAMES:
+            print(f"{name:16}{_script(name).__doc__.splitlines()[0]}")
+        return 0
+    script, folder = _script(flags.name), flags.output or Path(flags.name)
+    options = {} if flags.text is None else {"text": flags.text}
+    if options and "text" not in inspect.signature(script.main).parameters:
+        raise ValueError(f"{flags.name} reads no text; leave out --text")
+    folder.mkdir(parents=True, exist_ok=True)
+    print(papers.write_table(script.main(folder, **options), folder))
+    print(f"Wrote the figures and the table to {folder}")
+    return 0

@@ -1,0 +1,44 @@
+"""From replicas at three sizes to an estimate of the limit N → ∞, with the gap that chance can explain."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from orderparams.model.checks import Array
+
+
+class Limit(NamedTuple):
+    value: Array
+    standard_error: Array
+    tolerance: Array
+
+
+def extrapolate(
+    sizes: Sequence[int], samples: Sequence[Array], other: Array, other_degrees: int, alpha: float
+) -> Limit:
+    """Extrapolate means in 1/N from the two largest sizes.
+
+    `samples` has, for each of three increasing sizes, an array with the replicas first. `other` is a further standard
+    error, with `other_degrees` degrees of freedom. Each true value lies within the tolerance with chance 1 − `alpha`.
+    """
+    small, middle, large = sizes
+    n, means = len(samples[0]), [each.mean(axis=0) for each in samples]
+    weights = (-middle / (large - middle), large / (large - middle))
+    value = weights[0] * means[1] + weights[1] * means[2]
+
+    # A term b/N² biases this by −b/(middle·large), and the line through the two smaller sizes by −b/(small·middle).
+    coarse = (middle * means[1] - small * means[0]) / (middle - small)
+    bias = np.abs(coarse - value) * small / (large - small)
+
+    deviations = [weight * (each - mean) for weight, each, mean in zip(weights, samples[1:], means[1:], strict=True)]
+    variances = [(each**2).sum(axis=0) / (n * (n - 1)) for each in deviations]
+    variance = np.maximum(variances[0] + variances[1] + other**2, 1e-100)
+    # Welch and Satterthwaite's degrees of freedom, for Student's t.
+    spread = sum((each / variance) ** 2 for each in variances) / (n - 1) + (other**2 / variance) ** 2 / other_degrees
+    critical = -special.stdtrit(1 / np.maximum(spread, 1e-6), alpha / 2)
+    # Skewed replicas, such as errors near zero, fatten one tail of t. This is the first Cornish–Fisher term.
+    skew = sum((each**3).sum(axis=0) for each in deviations) / n**3 / variance**1.5
+    critical += np.abs(skew) * (2 * special.ndtri(alpha / 2) ** 2 + 1) / 6
+    return Limit(value, np.sqrt(variance), critical * np.sqrt(variance) + bias)

@@ -1,0 +1,129 @@
+"""A statistical test of a theory against simulation. docs/validation.md gives the method and its measured quality."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import orderparams as op
+from orderparams.model import checks
+from orderparams.model.checks import Array
+from orderparams.model.network import Network
+from orderparams.theory import kinds
+
+from .comparison import Comparison, table
+from .engines import ENGINES, choose_engine
+from .engines.engine import Experiment
+from .report import Report
+from .runner import run
+
+_TIMES, _REPLICAS = 20, 64
+# By default the simulations take about this many nanoseconds of one core, with the largest N in this range.
+_BUDGET, _LARGEST = 8e9, (800, 256_000)
+
+
+def validate(
+    model: Network,
+    state: op.State,
+    t: ArrayLike | None = None,
+    theory: op.Trajectory | None = None,
+    rng: Any = None,
+    N: int | Sequence[int] | None = None,
+    replicas: int = _REPLICAS,
+    alpha: float = 0.002,
+    resolution: float = 0.05,
+    points: int | None = None,
+    engine: str = "auto",
+    inputs: str = "gaussian",
+    dataset: int | None = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Test ε, Q, R and the small weights along the curve against simulations, extrapolated to N → ∞.
+
+    Parameters
+    ----------
+    model, state
+        What is simulated, and from where.
+    t
+        The times to compare, or an end time, which gives 20 even ones.
+    theory
+        The trajectory to test, at its own times; by default that of `solve`, with `points`.
+    N
+        The largest size, which is run with a quarter and a sixteenth of itself; or three sizes. By default, as large as
+        a few seconds allow.
+    replicas
+        How many at each size.
+    alpha
+        The chance of rejecting a true theory.
+    resolution
+        The verdict is "agrees" only if an error of this fraction of each quantity's size would have been seen.
+    rng, engine, inputs, workers, progress
+        As in `run`.
+    """
+    kinds.check(model, state)
+    if dataset is not None:
+        raise ValueError("the theory is for fresh examples, so a dataset cannot test it; use simulate.run(dataset=...)")
+    times, seed = _times(model, state, t, theory), checks.seed(rng)
+    replicas, resolution = checks.count("replicas", replicas, 2), checks.positive("resolution", resolution)
+    alpha = checks.real("alpha", alpha, 1e-12, 0.5)
+    engine = choose_engine(Experiment(model, 0, seed, inputs), engine)
+    sizes = _sizes(model, N, engine, times[-1] - state.t)
+    theory = theory or op.solve(model, state, times, points=points)
+
+    runs, samples = [], []
+    for size, stream in zip(sizes, np.random.SeedSequence(seed).spawn(len(sizes)), strict=True):
+        # Rounding a time to an update would be an error of order 1/N that no extrapolation removes, so interpolate.
+        updates = np.round((times - state.t) * size, 6)
+        marks, where = np.unique([np.floor(updates), np.ceil(updates)], return_inverse=True)
+        runs.append(
+            run(model, state, state.t + marks / size, size, replicas, stream, engine, inputs, None, workers, progress)
+        )
+        before, after = table(runs[-1])[:, where.reshape(2, -1)].swapaxes(0, 1)
+        samples.append(before + (updates % 1)[:, None] * (after - before))
+    findings = Comparison(theory, sizes, samples, alpha).judge(
+        resolution, sum(int(each.diverged.sum()) for each in runs)
+    )
+    return Report(**findings, alpha=alpha, N=sizes, replicas=replicas, seed=seed, theory=theory, runs=tuple(runs))
+
+
+def _times(model: Network, state: op.State, t: ArrayLike | None, theory: Any) -> Array:
+    if theory is None and t is None:
+        raise TypeError("validate needs t, the end time or the times to compare")
+    if theory is None:
+        times = checks.output_times(np.asarray(t), state.t)
+        times = times if np.ndim(t) else np.linspace(state.t, times[-1], _TIMES + 1)
+    elif isinstance(theory, op.Trajectory):
+        times = checks.output_times(theory.t, state.t)
+        shapes = {"eg": (), "Q": state.Q.shape, "R": state.R.shape, "w": state.w.shape, **model.shapes(model.K)}
+        for name, shape in shapes.items():
+            checks.array(f"the theory's {name}", theory.curves().get(name, []), (len(times), *shape))
+    else:
+        raise TypeError(f"theory is a {type(theory).__name__}; give a Trajectory, such as the result of op.solve")
+    if times[-1] == state.t:
+        raise ValueError(f"there is nothing to test at the start, t={state.t:g}; give later times")
+    return times
+
+
+def _sizes(model: Network, N: Any, engine: str, duration: float) -> tuple[int, ...]:
+    def three(largest: float) -> tuple[int, ...]:
+        return tuple(int(largest) // divisor for divisor in (16, 4, 1))
+
+    def cost(largest: int) -> float:
+        each = sum(size * ENGINES[engine].cost(Experiment(model, size, 0)) for size in three(largest))
+        return each * duration * _REPLICAS / ENGINES[engine].width
+
+    if N is None:
+        # More replicas than the default must buy precision, so they do not count against the budget.
+        floor, unit = max(_LARGEST[0], 32 * sum(model.rows)), 16 * _TIMES
+        options = (unit * math.ceil(_LARGEST[1] * 0.9**n / unit) for n in range(60))
+        N = max(next((largest for largest in options if cost(largest) <= _BUDGET), 0), unit * math.ceil(floor / unit))
+    sizes = three(checks.count("N", N)) if np.ndim(N) == 0 else tuple(sorted({checks.count("N", each) for each in N}))
+    if len(sizes) != 3 or sizes[0] < sum(model.rows):
+        raise ValueError(
+            f"N={N} gives the sizes {sizes}; the test needs three different ones of at least {sum(model.rows)}: "
+            f"use N ≥ {16 * sum(model.rows)}"
+        )
+    return sizes
