@@ -4,7 +4,8 @@ import contextlib
 import contextvars
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .model import checks
@@ -29,6 +30,15 @@ def threads(workers: int | None = None) -> int:
     if not _alone.get():
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[Any], Any], items: Any) -> list[Any]:
+    """Map a function over a sequence on all cores, in the caller's context."""
+    if (count := min(threads(), len(items))) <= 1:
+        return list(map(function, items))
+    context = contextvars.copy_context()
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
 class _NoBar(contextlib.nullcontext["_NoBar"]):

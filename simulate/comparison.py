@@ -89,16 +89,16 @@ class Comparison:
         elif usable < len(theory.t):
             earlier = f"end at t = {theory.t[usable - 1]:g}, " if usable > 1 else ""
             reason = (
-                f"By t = {theory.t[usable]:g} the replicas have split, as they do after a plateau, and their mean is no "
-                f"trajectory. To test it, {earlier}start from a less symmetric state (initial_state with a smaller N), "
-                f"or use {larger}."
+                f"By t = {theory.t[usable]:g} the replicas have split, as they do after a plateau, and their mean "
+                f"is no trajectory. To test it, {earlier}start from a less symmetric state (initial_state with a "
+                f"smaller N), or use {larger}."
             )
         elif (shortfall := resolution[blind] / self.scale[blind] / wanted) > 1:
             columns = self.families == blind
             sampled = quadrature[:, columns].max() ** 2 > limit.standard_error[:, columns].max() ** 2 / 2
             reason = (
-                f"The run is too small to tell: an error of {shortfall * wanted:.0%} in {blind} could hide in it. Raise "
-                f"{'points' if sampled else 'N or replicas'} about {math.ceil(1.2 * shortfall**2)}-fold."
+                f"The run is too small to tell: an error of {shortfall * wanted:.0%} in {blind} could hide in it. "
+                f"Raise {'points' if sampled else 'N or replicas'} about {math.ceil(1.2 * shortfall**2)}-fold."
             )
         else:
             verdict, reason = "agrees", "Every gap between theory and simulation is within its tolerance."

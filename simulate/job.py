@@ -11,6 +11,7 @@ import numpy as np
 from orderparams import Ensemble, State
 from orderparams.model.checks import Array
 from orderparams.theory.error import errors
+from orderparams.theory.sobol import MEASURING_POINTS
 from orderparams.theory.system import blow_up_limit
 
 from .engines import ENGINES
@@ -35,10 +36,8 @@ class Job:
     def __post_init__(self) -> None:
         model, first, shape = self.experiment.model, self.states[0], (len(self.states), len(self.times))
         self.steps = np.rint((self.times - first.t) * self.experiment.N).astype(np.int64)
-        self.out = Snapshot(
-            *(np.empty(shape + each) for each in (first.Q.shape, first.R.shape, (model.size(model.K),))),
-            np.empty(shape) if self.experiment.dataset else None,
-        )
+        Q, R, vector = (np.empty(shape + each) for each in (first.Q.shape, first.R.shape, (model.size(model.K),)))
+        self.out = Snapshot(Q, R, vector, np.empty(shape) if self.experiment.dataset else None)
         self.diverged, self.stopped_at = np.zeros(len(self.states), dtype=bool), np.full(len(self.states), math.nan)
         self.cancelled = threading.Event()
         distinct = {id(state): state for state in self.states}
@@ -84,9 +83,20 @@ class Job:
         lost = ended = ~(size < self.limit[rows, None])
         if self.threshold:
             Q = np.where((lost | ~running[:, None])[..., None, None], np.nan, found.Q)
-            eg = errors(model, Q, found.R, self.T[rows, None], found.vector, self.teacher[rows, None], times)
+            eg = errors(
+                model,
+                Q,
+                found.R,
+                self.T[rows, None],
+                found.vector,
+                self.teacher[rows, None],
+                times,
+                points=MEASURING_POINTS,
+            )
             ended = lost | ((eg <= self.threshold) & np.isin(marks, checked))
-        pairs = [(out[rows], new) for out, new in zip(self.out, found, strict=True) if out is not None]
+        pairs = [
+            (out[rows], new) for out, new in zip(self.out, found, strict=True) if out is not None and new is not None
+        ]
         at = np.searchsorted(marks, wanted)
         active = slice(None) if running.all() else running
         for out, new in pairs:

@@ -12,7 +12,7 @@ from .validator import validate
 
 
 def assert_agrees(model: Network, state: State, t: ArrayLike | None = None, **options: Any) -> Report:
-    """Fail with the report unless the verdict of `validate` is "agrees". `rng` defaults to 0, so that a test repeats."""
+    """Fail with the report unless the verdict of `validate` is "agrees". `rng` defaults to 0, so tests repeat."""
     __tracebackhide__ = True
     report = validate(model, state, t, **{"rng": 0, **options})
     if report.verdict != "agrees":

@@ -94,7 +94,7 @@ def _times(model: Network, state: op.State, t: ArrayLike | None, theory: Any) ->
         raise TypeError("validate needs t, the end time or the times to compare")
     if theory is None:
         times = checks.output_times(np.asarray(t), state.t)
-        times = times if np.ndim(t) else np.linspace(state.t, times[-1], _TIMES + 1)
+        times = times if np.asarray(t).ndim else np.linspace(state.t, times[-1], _TIMES + 1)
     elif isinstance(theory, op.Trajectory):
         times = checks.output_times(theory.t, state.t)
         shapes = {"eg": (), "Q": state.Q.shape, "R": state.R.shape, "w": state.w.shape, **model.shapes(model.K)}

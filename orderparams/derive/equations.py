@@ -53,7 +53,7 @@ class Equations(Sequence[Any]):
         return "\n".join(f"{each.lhs} = {each.rhs}" for each in self)
 
     def explicit(self) -> list[Any]:
-        """Return one equation for each order parameter, with all sums and definitions written out. For small K and M."""
+        """Return one equation for each order parameter, with sums and definitions written out. For small K and M."""
         exact = {each.lhs: each.rhs for each in self.definitions}
         general = {(each.lhs.base, len(each.lhs.indices)): each for each in self.definitions if each.lhs.is_Indexed}
 

@@ -215,7 +215,7 @@ def assemble(_bound: Any, options: tuple[Any, ...], arrays: tuple[Any, ...], rat
 
 @stage
 def closed_form(averages: Any, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
-    """Write the time derivative of the packed state `x`. Return the size of `x`, or NaN if the derivative is not finite."""
+    """Write the time derivative of the packed state. Return the state's size, or NaN if the result is not finite."""
     chosen, work = Options(*options), Work(*arrays)
     unpack(averages, options, arrays, x)
     _two_point(averages, chosen.K, work)

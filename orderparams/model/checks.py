@@ -101,7 +101,7 @@ def output_times(t: ArrayLike, start: float) -> Array:
     given = array("t", t)
     if given.ndim == 0:
         if given <= start:
-            raise ValueError(f"t={t} is not after the state's time {start:g}; t is the end time, not a duration")
+            raise ValueError(f"t={given:g} is not after the state's time {start:g}; t is the end time, not a duration")
         return increasing("t", np.linspace(start, given, DEFAULT_OUTPUTS))
     times = increasing("t", given)
     if times[0] < start:

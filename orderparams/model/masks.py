@@ -92,7 +92,7 @@ class Mask:
 
 def evaluation_scale(masks: Iterable[Mask], t: ArrayLike, students: Any, mixed: Any) -> Any:
     """Return the factor on the student's output in evaluation, given E[student²] and E[student·teacher] without it."""
-    scale = 1.0
+    scale: Any = 1.0
     for mask in masks:
         if mask.eval_scale == "optimal":
             return mixed / np.where(students > 0, students, np.inf)

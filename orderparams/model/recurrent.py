@@ -23,7 +23,7 @@ class Recurrent(Network):
     """A recurrent student that learns from a teacher of the same kind, by backpropagation through time.
 
     An example is a sequence of independent inputs, from a zero state. The loss is the mean over its steps of
-    ½(v·h_teacher + noise_std·z − w·h)², on the top layer. The cells are those of ``torch.nn.RNN``, ``LSTM`` and ``GRU``.
+    ½(v·h_teacher + noise_std·z − w·h)², on the top layer. The cells are PyTorch's ``RNN``, ``LSTM`` and ``GRU``.
 
     Parameters
     ----------

@@ -75,7 +75,8 @@ class Rule:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some options changed."""
-        return type(self)(**self.options() | ({"keep": None} if "drop" in changes else {}) | changes)
+        options: dict[str, Any] = self.options() | ({"keep": _UNSET} if "drop" in changes else {}) | changes
+        return type(self)(**options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.options().items())})"

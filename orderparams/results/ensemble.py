@@ -26,15 +26,13 @@ class Ensemble(Result):
         A flag for each replica. A diverged replica holds NaN from the first output after it blew up.
     stopped_at
         The time at which each replica reached `stop_below`, or NaN. From then on it holds its last state.
-    engine, N, seed, inputs, dataset
-        How it was run. Passing `seed` as `rng` replays it.
+    engine, inputs, dataset
+        How it was run.
     """
 
     diverged: Array
     stopped_at: Array
     engine: str
-    N: int
-    seed: int
     inputs: str = "gaussian"
     dataset: int | None = None
 

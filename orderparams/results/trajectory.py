@@ -14,13 +14,14 @@ from ..model.checks import Array
 from ..model.network import Network
 from ..model.state import State, Weights
 from ..theory.error import errors
+from ..theory.sobol import MEASURING_POINTS
 
 if TYPE_CHECKING:
     import xarray
 
 
 class _MeasuredOnDemand:
-    """A result's `eg`, unless it was given. By quadrature it can cost more than the run, so it waits for its first use."""
+    """A result's `eg`. By quadrature it can cost more than the run, so unless it was given it waits to be used."""
 
     def __get__(self, result: Any, _owner: Any = None) -> Array:
         if result is not None and vars(result)["eg"] is None:
@@ -45,6 +46,8 @@ class Result:
         The teacher, which does not change.
     train_error
         The error on the training set, after a run with ``dataset=``.
+    N, seed
+        Those of the simulation; None for theory. Passing `seed` as `rng` replays the run.
     """
 
     model: Network
@@ -58,6 +61,8 @@ class Result:
     student: Weights = field(default_factory=Weights)
     teacher: Weights = field(default_factory=Weights)
     train_error: Array | None = None
+    N: int | None = None
+    seed: int | None = None
 
     def order_parameters(self) -> dict[str, Array]:
         """Return the student's part of the state, by name."""
@@ -75,7 +80,8 @@ class Result:
         readout = self.v if v is self.v else np.broadcast_to(checks.vector("v", v, self.model.M), self.v.shape)
         # A replica's own teacher holds at all of its times.
         T, teacher = self.T[..., None, :, :], self.model.join(readout, self.teacher)[..., None, :]
-        return errors(self.model, self.Q, self.R, T, self.model.join(self.w, self.student), teacher, self.t)
+        vector, points = self.model.join(self.w, self.student), MEASURING_POINTS if self.N else None
+        return errors(self.model, self.Q, self.R, T, vector, teacher, self.t, points=points)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` file, with the model and the seed inside. `orderparams.load` reads it."""
@@ -92,7 +98,7 @@ class Result:
 
 def from_curves(curves: dict[str, Array]) -> dict[str, Any]:
     """Undo `Result.curves`: return keywords for a result."""
-    own = {name: curves[name] for name in ("eg", "Q", "R", "w", "train_error") if name in curves}
+    own: dict[str, Any] = {name: curves[name] for name in ("eg", "Q", "R", "w", "train_error") if name in curves}
     return {**own, "student": Weights({name: value for name, value in curves.items() if name not in own})}
 
 
@@ -106,14 +112,10 @@ class Trajectory(Result):
         The time at which the error reached `stop_below`, or NaN.
     uncertainty
         The standard error of each number, as a trajectory, where the theory rests on sampled quadrature.
-    N, seed
-        Those of the simulation that it came from; None for theory.
     """
 
     stopped_at: float = math.nan
     uncertainty: "Trajectory | None" = None
-    N: int | None = None
-    seed: int | None = None
 
     def state(self, i: int) -> State:
         """Return the state at output number `i`."""

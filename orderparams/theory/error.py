@@ -1,7 +1,6 @@
 """The generalization error, ½E[(teacher − student)²], without label noise and with every mask at its mean."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -54,21 +53,17 @@ def errors(
     for where in parts(lost, 1):
         with contextlib.suppress(QuadratureError):
             measure(where)
-    batches = parts(finite & ~lost, max(1, 2**16 // sum(model.rows) ** 2))
-    if len(batches) > 1:
-        with ThreadPoolExecutor(machine.threads()) as pool:
-            list(pool.map(measure, batches))
-    elif batches:
-        measure(*batches)
+    machine.in_threads(measure, parts(finite & ~lost, max(1, 2**17 // (model.steps * sum(model.rows) ** 2))))
     return result
 
 
 def quadrature_error(trajectory: Any) -> Array:
-    """Return the standard error that quadrature alone leaves in the error of each of a trajectory's states."""
+    """Return the standard error that quadrature would leave in a simulation's error, at a trajectory's states."""
     model = trajectory.model
     vectors = model.join(trajectory.w, trajectory.student), model.join(trajectory.v, trajectory.teacher)
+    state = (trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t)
     estimates = [
-        errors(model, trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t, scrambles=range(n, n + 1))
+        errors(model, *state, points=sobol.MEASURING_POINTS, scrambles=range(n, n + 1))
         for n in range(sobol.SCRAMBLES if theory_of(model).SAMPLED else 0)
     ]
     return np.std(estimates, axis=0, ddof=1) / np.sqrt(len(estimates)) if estimates else np.zeros(len(trajectory.t))

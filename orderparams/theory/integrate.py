@@ -68,6 +68,10 @@ class Integration:
             if self.failure or not math.isnan(self.stopped_at):
                 return
 
+    def outputs(self) -> tuple[Array, Array]:
+        """Return the output times that were reached, and x at each."""
+        return np.concatenate(self.times), np.concatenate(self.values)
+
     def _record(self, times: Array, values: Array) -> None:
         self.times.append(times)
         self.values.append(values)

@@ -11,10 +11,12 @@ so no second derivatives are needed.
 import copy
 import itertools
 import math
+import threading
 from collections.abc import Sequence
 
 import numpy as np
 
+from .. import machine
 from ..kernels import batches, masks, steps
 from ..kernels.compiler import kernel
 from ..kernels.generated import terms
@@ -28,11 +30,12 @@ from . import moments, sobol
 from .system import OutOfRange, System
 
 SAMPLED = True
-_ERROR_POINTS = 2**12
+_ERROR_POINTS, _MOST_ERROR_POINTS = 2**14, 2**16
+# The error of a solution is estimated from at most this many slices of each scramble.
+_SAMPLE_SLICES = 8
 _FIRST_POINTS, _MOST_NUMBERS = 2**13, 2**27
-# Three standard errors of the worst entry are to stay below this fraction of the largest entry.
-_ACCURACY = 0.01
-_SLICE = 512  # points at a time, so that their fields stay in the cache
+# So many of the largest standard error are to stay below this fraction of the largest entry, or below rounding.
+_STANDARD_ERRORS, _ACCURACY, _ROUNDING = 2.5, 0.01, 1e-7
 
 
 def _symmetric_root(C: Array) -> Array:
@@ -48,45 +51,60 @@ class Equations(System):
 
     def __init__(self, model: Recurrent, state: State, points: int | None = None) -> None:
         super().__init__(model, state)
-        self._network, self._step = steps.prepare(model, np.float32)
-        self._step.example.teacher[:] = self.teacher[:, None]
-        self._scrambles = range(sobol.SCRAMBLES)
-        self.error_options = {"points": points}
+        self._own = threading.local()  # each thread's arrays for the step
+        self.error_options = {"points": points and min(points, _MOST_ERROR_POINTS)}
         shared = {mask.rows for mask in model.masks if mask.on_inputs}
         # The independent copies of z that the input masks call for, in each pass: for all rows, and for each gate.
         self._copies = ("all" in shared, model.gates * ("gate" in shared))
         self._private = "row" in shared
         self._use(points or _FIRST_POINTS)
-        while points is None and 2 * self._variates.size <= _MOST_NUMBERS and not self._accurate():
-            self._use(2 * self.points)
+        if points is None:
+            self._grow()
         # A thresholded mask makes the drift a step function of keep.
-        self.roughness = 1e-4 if any(isinstance(mask.keep, Schedule) for mask in model.masks) else 1e-5
+        self.roughness = 1e-3 if any(isinstance(mask.keep, Schedule) for mask in model.masks) else 1e-4
 
     def _use(self, points: int) -> None:
         model, (K, M) = self.model, self.model.rows
         sizes = [1, model.passes * sum(self._copies)]
         sizes = [n * model.length * (K + M) for n in sizes] + [model.passes * model.length * K * self._private]
         of_masks = [
-            (int(draw[masks.COUNT]), draw[masks.SAMPLING] == masks.GAUSSIAN) for draw in self._step.layout.draws
+            (int(draw[masks.COUNT]), draw[masks.SAMPLING] == masks.GAUSSIAN) for draw in masks.plan(model).draws
         ]
-        self.points, self._ends = points, np.cumsum(sizes)
+        self.points = points
+        self._parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes), None])))
         self._variates = sobol.variates(points, ((sum(sizes) + model.length, True), *of_masks))
 
-    def _accurate(self) -> bool:
-        rates = np.array([sample.rate(self.pack(self.start), self.start.t) for sample in self.samples()])
-        error = rates.std(axis=0, ddof=1).max() / math.sqrt(len(rates))
-        return bool(3 * error <= _ACCURACY * np.abs(rates.mean(axis=0)).max())
+    def _grow(self) -> None:
+        """Add points until the drift at the start is accurate, expecting its error to fall as their square root."""
+        most = _MOST_NUMBERS * self.points // self._variates.size
+        while True:
+            rates = np.array([sample.rate(self.pack(self.start), self.start.t) for sample in self._scrambled()])
+            error = _STANDARD_ERRORS * rates.std(axis=0, ddof=1).max() / math.sqrt(len(rates))
+            allowed = _ACCURACY * np.abs(rates.mean(axis=0)).max() + _ROUNDING
+            if error <= allowed:
+                return
+            if self.points >= most:
+                self.doubt = f"{self.points} points leave an error of up to {error:.2g} in the drift; raise points="
+                return
+            self._use(sobol.check_points(min(int(self.points * max((error / allowed) ** 2, 1.3)), most)) or 0)
 
     def samples(self) -> Sequence[System]:
-        samples = [copy.copy(self) for _ in self._scrambles]
-        for sample, scramble in zip(samples, self._scrambles, strict=True):
-            sample._scrambles = range(scramble, scramble + 1)
-            sample.error_options = {**self.error_options, "scrambles": sample._scrambles}
+        return self._scrambled(_SAMPLE_SLICES)
+
+    def _scrambled(self, slices: int | None = None) -> list["Equations"]:
+        """Return these equations from the first slices of each scramble alone."""
+        samples = [copy.copy(self) for _ in self._variates]
+        for n, sample in enumerate(samples):
+            sample._variates = self._variates[n : n + 1, :slices]
+            sample.share = sample._variates.size / self._variates.size
+            sample.error_options = {**self.error_options, "scrambles": range(n, n + 1)}
         return samples
 
     def _seen(self, z: Array, copies: Array, mean: float, second: dict[str, float]) -> Array:
         """Return what each (pass, gate) sees in place of z. Those axes have length 1 where nothing differs."""
         seen = z[None, None] if mean == 1 else np.float32(mean) * z[None, None]
+        if not copies.size:
+            return seen
         copies = copies.reshape(self.model.passes, sum(self._copies), *z.shape)
         of_pass, of_gate = np.split(copies, [self._copies[0]], axis=1)
         for noise, variance in ((of_pass, second["all"] - second["none"]), (of_gate, second["gate"] - second["all"])):
@@ -94,26 +112,31 @@ class Equations(System):
                 seen = seen + np.float32(math.sqrt(max(variance, 0))) * noise
         return np.asarray(seen)
 
-    def _sums(self, C: Array, settings: Array, mean: float, second: dict[str, float]) -> tuple[Array, Array, Array]:
-        """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over the points."""
+    def _sums(
+        self, slices: Array, C: Array, vector: Array, settings: Array, mean: float, second: dict[str, float]
+    ) -> tuple[Array, Array, Array]:
+        """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over some points."""
+        if not hasattr(self._own, "step"):
+            self._own.step = steps.prepare(self.model, np.float32)
+        network, step = self._own.step
+        step.example.weights[:], step.example.teacher[:] = vector[:, None], self.teacher[:, None]
         model, (K, M), root = self.model, self.model.rows, _symmetric_root(C)
-        passes, length, each = model.passes, model.length, self._variates.shape[2]
-        size, root32 = min(each, _SLICE), root.astype(np.float32)
+        passes, length, size, root32 = model.passes, model.length, self._variates.shape[-1], root.astype(np.float32)
         norms = np.sqrt(np.maximum(C.diagonal()[:K], 0))
         deviation = math.sqrt(max(second["row"] - second["gate"], 0))
         y, d = padded(passes, length, K, size, dtype=np.float32), padded(length, M, size, dtype=np.float32)
         with_z, with_private, products = np.zeros((K, K + M)), np.zeros(K), np.zeros((passes, passes, K, K))
         descent = allocate(model.size(model.K))
         by_gate = y.reshape(passes, length, max(self._copies[1], 1), -1, size).swapaxes(1, 2)
-        for scramble, start in itertools.product(self._scrambles, range(0, each, size)):
-            z, copies, private, rest = np.split(self._variates[scramble, :, start : start + size], self._ends)
+        for variates in slices:
+            z, copies, private, rest = (variates[part] for part in self._parts)
             z = z.reshape(length, K + M, size)
             seen = self._seen(z, copies, mean, second)
             np.matmul(root32[:K].reshape(by_gate.shape[1], 1, -1, K + M), seen, out=by_gate)
             np.matmul(root32[K:], z, out=d)
             if self._private:
                 y += (deviation * norms[:, None]).astype(np.float32) * private.reshape(y.shape)
-            kernel(batches.descend, self._network)(self._step, settings, y, d, np.ascontiguousarray(rest), descent)
+            kernel(batches.descend, network)(step, settings, y, d, rest, descent)
             with_z += (by_gate @ seen.swapaxes(-1, -2)).sum(axis=(0, 2)).reshape(K, -1)
             if self._private:
                 with_private += np.einsum("psin,psin->i", y, private.reshape(y.shape))
@@ -126,11 +149,12 @@ class Equations(System):
         if not np.abs(x).max() < self.limit:
             raise OutOfRange
         model, K, (C, vector), settings = self.model, self.model.rows[0], self.unpack(x), self.model.settings(t)
-        self._step.example.weights[:] = vector[:, None]
         mean, second = moments.inputs(zip(model.masks, settings[KEEP:].tolist(), strict=True))
-        points = len(self._scrambles) * self._variates.shape[2]
+        scrambles, slices, dimensions, size = self._variates.shape
+        groups = self._variates if slices > 1 else self._variates.reshape(1, scrambles, dimensions, size)
         with np.errstate(over="ignore", invalid="ignore"):
-            G, products, descent = (total / points for total in self._sums(C, settings, mean, second))
+            sums = machine.in_threads(lambda group: self._sums(group, C, vector, settings, mean, second), groups)
+            G, products, descent = (sum(parts) / (scrambles * slices * size) for parts in zip(*sums, strict=True))
             gate = np.arange(K) // model.K
             S = np.where(np.eye(K), second["row"], np.where(gate[:, None] == gate, second["gate"], second["all"]))
             D = (S - second["none"]) * np.trace(products) + second["none"] * products.sum(axis=(0, 1))
@@ -177,9 +201,8 @@ def output_moments(
     """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's scale."""
     (K, M), evaluate, result = model.rows, _Outputs(model), np.zeros((len(gram), 2, 2))
     z = sobol.variates(points or _ERROR_POINTS, ((model.length * (K + M), True),))[scrambles.start : scrambles.stop]
-    z = z.swapaxes(0, 1).reshape(model.length, K + M, -1)
-    parts = [np.ascontiguousarray(part) for part in np.split(z, max(z.shape[-1] // _SLICE, 1), axis=-1)]
-    y, d = (padded(model.length, rows, parts[0].shape[-1], dtype=np.float32) for rows in (K, M))
+    parts = z.reshape(-1, model.length, K + M, z.shape[-1])
+    y, d = (padded(model.length, rows, z.shape[-1], dtype=np.float32) for rows in (K, M))
     for n, C in enumerate(gram):
         root = _symmetric_root(C).astype(np.float32)
         root[:K] *= _input_mean(model, t[n])
@@ -187,13 +210,13 @@ def output_moments(
         for part in parts:
             both = evaluate(np.matmul(root[:K], part, out=y), np.matmul(root[K:], part, out=d)).reshape(2, -1)
             result[n] += both @ both.T
-    return np.asarray(result[:, [0, 0, 1], [0, 1, 1]].T / (model.length * z.shape[-1]))
+    return np.asarray(result[:, [0, 0, 1], [0, 1, 1]].T / (len(parts) * model.length * z.shape[-1]))
 
 
 def outputs(
     model: Recurrent, fields: Array, gram: Array, vector: Array, teacher: Array, t: float
 ) -> tuple[Array, Array]:
-    """Return the student's outputs, before the readout's scale, and the teacher's, for fields by (example, step, row)."""
+    """Return the student's outputs, before the readout's scale, and the teacher's. Fields are (example, step, row)."""
     K, count = model.rows[0], len(fields)
     y, d = (padded(model.length, rows, count, dtype=np.float32) for rows in model.rows)
     y[..., :count], d[..., :count] = np.split(fields.transpose(1, 2, 0), [K], axis=1)

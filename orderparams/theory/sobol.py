@@ -11,30 +11,41 @@ from ..model import checks
 from ..model.checks import Array
 
 SCRAMBLES = 16
+# The points that are worked on at a time, so that their fields stay in the cache.
+SLICE = 256
+# A simulation has thousands of states to measure, so the error of each gets only this many points.
+MEASURING_POINTS = SCRAMBLES * SLICE
 _FEWEST = 16 * SCRAMBLES
 
 
 def check_points(points: Any) -> int | None:
-    """Round a number of points up to a power of two, at which Sobol sets are balanced."""
-    return None if points is None else max(_FEWEST, 1 << (checks.count("points", points, high=2**30) - 1).bit_length())
+    """Round a number of points up: to a power of two, and from one `SLICE` in each scramble on, to whole slices."""
+    if points is None:
+        return None
+    points, unit = checks.count("points", points, high=2**30), SCRAMBLES * SLICE
+    return -(-points // unit) * unit if points > unit else max(_FEWEST, 1 << (points - 1).bit_length())
 
 
 @functools.lru_cache(maxsize=4)
 def variates(points: int, runs: tuple[tuple[int, bool], ...]) -> Array:
-    """Return an array of (scramble, dimension, point). `runs` lists numbers of dimensions, and whether they are normal."""
+    """Return an array of (scramble, slice, dimension, point).
+
+    `runs` lists numbers of dimensions, each with whether they are normal, and not uniform.
+    """
     from scipy.stats import qmc
 
-    dimensions, each = sum(size for size, _ in runs), points // SCRAMBLES
-    checks.fits_in_memory(8 * points * dimensions, f"{points} points in {dimensions} dimensions", "lower points=")
-    normal = np.repeat([is_normal for _, is_normal in runs], [size for size, _ in runs])
-    bits, table = each.bit_length() - 1, padded(SCRAMBLES, dimensions, each, dtype=np.float32)
-    for scramble in range(SCRAMBLES):
+    dimensions, size = sum(count for count, _ in runs), min(points // SCRAMBLES, SLICE)
+    checks.fits_in_memory(4 * points * dimensions, f"{points} points in {dimensions} dimensions", "lower points=")
+    normal = np.repeat([is_normal for _, is_normal in runs], [count for count, _ in runs])
+    table = padded(SCRAMBLES, points // (SCRAMBLES * size), dimensions, size, dtype=np.float32)
+    for scramble, slices in enumerate(table):
         rng = np.random.default_rng(scramble)
         for start in range(0, dimensions, qmc.Sobol.MAXDIM):
             part = slice(start, min(start + qmc.Sobol.MAXDIM, dimensions))
-            uniform = qmc.Sobol(part.stop - start, rng=rng).random_base2(bits).T
-            # Dimensions beyond scipy's limit repeat the first ones, so their points are shuffled.
-            uniform = np.clip(rng.permutation(uniform, axis=1) if start else uniform, 2.0**-31, 1 - 2.0**-24)
-            uniform[normal[part]] = ndtri(uniform[normal[part]])
-            table[scramble, part] = uniform
+            source = qmc.Sobol(part.stop - start, rng=rng)
+            for out in slices[:, part]:
+                # Dimensions beyond scipy's limit repeat the first ones, so their points are shuffled.
+                out[:] = (rng.permutation(source.random(size)) if start else source.random(size)).T
+                np.clip(out, 2.0**-31, 1 - 2.0**-24, out=out)
+                out[normal[part]] = ndtri(out[normal[part]])
     return table

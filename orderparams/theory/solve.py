@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ def drift(model: Network, state: State, points: int | None = None) -> Drift:
     largest entry.
     """
     system, rate = _at_start(model, state, points)
+    if system.doubt:
+        warnings.warn(system.doubt, RuntimeWarning, stacklevel=2)
     return Drift(**system.fields(rate))
 
 
@@ -100,79 +103,80 @@ def solve(
             SymmetryWarning,
             stacklevel=2,
         )
-    trajectory = _integrate(system, symmetry, times, *tolerances, threshold)
+    solution = _integrate(system, symmetry, times, *tolerances, threshold)
+    reached, packed = solution.outputs()
+    packed = symmetry.expand(packed)
+    trajectory = Trajectory(
+        model=model,
+        t=reached,
+        T=state.T,
+        v=state.v,
+        teacher=state.teacher,
+        stopped_at=float(solution.stopped_at),
+        **_measure(system, packed, reached),
+    )
+    if solution.failure:
+        raise DivergenceError(
+            f"the solution diverges near t={solution.t:.6g}: {solution.failure}; lower lr or lr_w, or end earlier. "
+            "The finite part is in this error's .trajectory",
+            trajectory,
+        )
     if samples := system.samples():
-        return _with_uncertainty(trajectory, [_sample(each, symmetry, trajectory.t, *tolerances) for each in samples])
+        paths = [symmetry.expand(_integrate(each, symmetry, reached, *tolerances).outputs()[1]) for each in samples]
+        return _with_uncertainty(trajectory, packed, samples, paths)
     return trajectory
+
+
+def _measure(system: System, x: Array, t: Any) -> dict[str, Any]:
+    """Return the fields of a trajectory through the packed states `x`."""
+    fields, vector = system.fields(x), x[:, len(system.upper[0]) :]
+    teacher = system.start.T, vector, system.teacher
+    return {"eg": errors(system.model, fields["Q"], fields["R"], *teacher, t, **system.error_options), **fields}
 
 
 def _integrate(
     system: System, symmetry: Symmetry, times: Array, rtol: float, atol: float, threshold: float | None = None
-) -> Trajectory:
-    model, start = system.model, system.start
-
-    def measured(reduced: Array, t: Any) -> dict[str, Any]:
-        fields = system.fields(symmetry.expand(reduced))
-        vector = model.join(fields["w"], fields["student"])
-        eg = errors(model, fields["Q"], fields["R"], start.T, vector, system.teacher, t, **system.error_options)
-        return {"eg": eg, **fields}
-
+) -> Integration:
     def tied_rate(reduced: Array, t: float) -> Array:
         return symmetry.reduce(system.rate(symmetry.expand(reduced), t))
 
+    def gap(reduced: Array, t: float) -> float:
+        return float(_measure(system, symmetry.expand(reduced[None]), t)["eg"][0] - threshold)
+
     integration = Integration(
         rate=tied_rate if symmetry.ties_entries else system.rate,
-        t=start.t,
+        t=system.start.t,
         x=symmetry.reduce(symmetry.x),
         rtol=max(rtol, system.roughness),
         atol=max(atol, system.roughness / 10),
         smooth=not system.roughness,
-        gap=None if threshold is None else lambda x, t: float(measured(x[None], t)["eg"][0]) - threshold,
+        gap=gap if threshold else None,
     )
-    integration.run(times, [knot for schedule in model.schedules for knot in schedule.t])
-    reached = np.concatenate(integration.times)
-    trajectory = Trajectory(
-        model=model,
-        t=reached,
-        T=start.T,
-        v=start.v,
-        teacher=start.teacher,
-        stopped_at=float(integration.stopped_at),
-        **measured(np.concatenate(integration.values), reached),
-    )
-    if integration.failure:
-        raise DivergenceError(
-            f"the solution diverges near t={integration.t:.6g}: {integration.failure}; lower lr or lr_w, or end "
-            "earlier. The finite part is in this error's .trajectory",
-            trajectory,
-        )
-    return trajectory
+    integration.run(times, [knot for schedule in system.model.schedules for knot in schedule.t])
+    return integration
 
 
-def _sample(system: System, symmetry: Symmetry, times: Array, rtol: float, atol: float) -> dict[str, Array]:
-    """Return the curves of one independent estimate of the equations. They are NaN once it has blown up."""
-    try:
-        return _integrate(system, symmetry, times, rtol, atol).curves()
-    except DivergenceError as error:
-        missing = len(times) - len(error.trajectory.t)
-        return {
-            name: np.concatenate([curve, np.full((missing, *curve.shape[1:]), np.nan)])
-            for name, curve in error.trajectory.curves().items()
-        }
+def _with_uncertainty(
+    trajectory: Trajectory, packed: Array, samples: Sequence[System], paths: list[Array]
+) -> Trajectory:
+    """Estimate the quadrature's error from the solutions of independent samples. It is infinite once one blows up."""
+    reach, count = min(map(len, paths)), len(samples)
+    deviations = np.array([path[:reach] for path in paths])
+    deviations -= deviations.mean(axis=0)
+    curves = []
+    for sample, deviation in zip(samples, deviations, strict=True):
+        # A sample with fewer than its share of the points strays further, at least by the square root of the ratio.
+        path = packed[:reach] + deviation * math.sqrt(count * sample.share)
+        fields = _measure(sample, path, trajectory.t[:reach])
+        curves.append(fields.pop("student") | fields)
+    sem = {name: np.full_like(curve, np.inf) for name, curve in trajectory.curves().items()}
+    for name in sem:
+        sem[name][:reach] = np.std([each[name] for each in curves], axis=0, ddof=1) / math.sqrt(count)
 
-
-def _with_uncertainty(trajectory: Trajectory, samples: list[dict[str, Array]]) -> Trajectory:
-    sem = {
-        name: np.nan_to_num(np.std([each[name] for each in samples], axis=0, ddof=1), nan=np.inf)
-        / math.sqrt(len(samples))
-        for name in samples[0]
-    }
     norm = math.sqrt(trajectory.Q.max() * trajectory.T.max())
-    for name, scale in {"eg": trajectory.eg.max(), "Q": trajectory.Q.max(), "R": norm}.items():
-        if (
-            late := np.flatnonzero(sem[name].reshape(len(trajectory.t), -1).max(axis=1) > _SWAMPED * scale + 1e-12)
-        ).size:
-            message = f"the quadrature's error swamps {name} from t={trajectory.t[late[0]]:g} on; raise points="
+    for name, scale in {"eg": trajectory.curves()["eg"].max(), "Q": trajectory.Q.max(), "R": norm}.items():
+        if (swamped := sem[name].reshape(len(packed), -1).max(axis=1) > _SWAMPED * scale + 1e-12).any():
+            message = f"the quadrature's error swamps {name} from t={trajectory.t[swamped][0]:g} on; raise points="
             warnings.warn(message, RuntimeWarning, stacklevel=3)
             break
     return dataclasses.replace(trajectory, uncertainty=dataclasses.replace(trajectory, **from_curves(sem)))

@@ -32,6 +32,10 @@ class System:
 
     #: The relative error below which `rate` is not smooth, so that integrating more finely gains nothing.
     roughness = 0.0
+    #: Why `rate` is less accurate than it should be, if it is.
+    doubt: str | None = None
+    #: Of one of `samples`, the fraction of all points that it uses.
+    share = 1.0
     #: 1 for an even activation and −1 for an odd one, of the student and of the teacher; otherwise 0.
     parities = (0, 0)
 
@@ -48,7 +52,7 @@ class System:
         raise NotImplementedError
 
     def samples(self) -> Sequence["System"]:
-        """Return independent estimates of these equations, whose mean they are; none if they are exact."""
+        """Return independent, cheaper estimates of these equations; none if they are exact."""
         return ()
 
     def pack(self, state: State) -> Array:

@@ -43,7 +43,7 @@ def _pairs(K: int, L: int) -> Array:
 
 
 class Equations(System):
-    """Closed forms run in one compiled call; quadrature fills in the averages between its halves. Nothing is sampled."""
+    """Closed forms run in one compiled call; quadrature fills in the averages between its halves."""
 
     model: TwoLayer
 
@@ -134,7 +134,7 @@ def _overlaps_of_outputs(pair: tuple[Any, Any], left: Array, overlaps: Array, ri
 
 
 def output_moments(model: TwoLayer, gram: Array, w: Array, v: Array, t: Array, points: int | None = None) -> Array:
-    """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's evaluation scale."""
+    """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's scale."""
     K, (student, teacher) = model.K, model.activations
     mean, blur = (each[..., None, None] for each in evaluation_fields(model, t))
     Q, R, T = mean**2 * gram[..., :K, :K], mean * gram[..., :K, K:], gram[..., K:, K:]
@@ -150,7 +150,7 @@ def output_moments(model: TwoLayer, gram: Array, w: Array, v: Array, t: Array, p
 
 
 def outputs(model: TwoLayer, fields: Array, gram: Array, w: Array, v: Array, t: float) -> tuple[Array, Array]:
-    """Return the student's output, before the readout's scale, and the teacher's, for fields along the last axis."""
+    """Return the student's output, before the readout's scale, and the teacher's. Fields are on the last axis."""
     (student, teacher), (mean, blur) = model.activations, evaluation_fields(model, t)
     y, spread = mean * fields[..., : model.K], np.sqrt(blur * gram.diagonal()[: model.K])
     rule = hermite.Rule(64 if blur else 1, math.inf)

@@ -19,7 +19,8 @@ from ..validator import validate
 from .values import activation, value
 
 # Each group's flags are keywords of the library: (name, reader, default, help).
-_TRAINING = [
+_Flags = list[tuple[str, Any, Any, str]]
+_TRAINING: _Flags = [
     ("K", int, 4, "the student's hidden units"),
     ("M", int, 2, "the teacher's hidden units"),
     ("lr", value, 0.5, "the learning rate; any rate or probability may be like 'Schedule([0, 50], [1, 0.1])'"),
@@ -28,33 +29,33 @@ _TRAINING = [
     ("weight_decay", value, None, "not multiplied by the rate"),
     ("batch", float, None, "examples in an update; inf is gradient flow, and draws the theory alone"),
 ]
-_TWO_LAYER = [
+_TWO_LAYER: _Flags = [
     ("activation", activation, None, "a name, or an expression in x (default: erf)"),
     ("teacher_activation", activation, None, "(default: the student's)"),
     ("constraint", str, None, "sphere"),
     ("readout_update", str, None, "gradient or field"),
 ]
-_RECURRENT = [
+_RECURRENT: _Flags = [
     ("cell", str, None, "linear, tanh, lstm or gru; this makes the network recurrent"),
     ("length", int, None, "steps in a sequence (default: 5)"),
     ("layers", int, None, "the depth of the stack"),
     *((name, float, None, f"the weight of the {name} penalty") for name in ("ar", "tar", "fraternal")),
 ]
-_DROPOUT = [
+_DROPOUT: _Flags = [
     ("keep", value, None, "the probability of keeping a hidden unit"),
     ("drop", value, None, "or that of dropping it"),
     ("scaling", str, None, "classic or inverted"),
     ("sampling", str, None, "bernoulli, fixed or gaussian"),
     ("eval_scale", value, None, "the factor in evaluation: a number, or optimal"),
 ]
-_START = [
+_START: _Flags = [
     ("T", value, None, "the teacher's overlaps, like '[[1, 0.5], [0.5, 1]]'"),
     ("v", value, None, "the teacher's readout: a number or a list"),
     ("w", value, None, "the student's readout: a number or a list"),
     ("w_std", float, None, "noise added to w"),
     ("scale", float, None, "the norm of the student's rows"),
 ]
-_RUN = [
+_RUN: _Flags = [
     ("t", float, None, "the end time, in updates / N (default: 100, or 20 where a sample costs more)"),
     ("N", float, 1000, "the inputs of the start and of the plotted runs"),
     ("replicas", int, 64, "the plotted runs"),
@@ -87,19 +88,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             )
 
 
-def _given(flags: argparse.Namespace, group: list[Any]) -> dict[str, Any]:
+def _given(flags: argparse.Namespace, group: _Flags) -> dict[str, Any]:
     return {name: getattr(flags, name) for name, *_ in group if getattr(flags, name) is not None}
 
 
 def build_model(flags: argparse.Namespace) -> Network:
     hidden = _given(flags, _DROPOUT)
-    shared = _given(flags, _TRAINING) | {"dropout": [op.Dropout(**hidden)] if hidden else []}
-    shared["dropout"] = [*shared["dropout"], *(flags.rule or ())] or None
+    shared = _given(flags, _TRAINING)
+    shared["dropout"] = ([op.Dropout(**hidden)] if hidden else []) + (flags.rule or []) or None
     if misplaced := _given(flags, _TWO_LAYER if flags.cell else _RECURRENT):
         name = next(iter(misplaced)).replace("_", "-")
         raise ValueError(f"--{name} {'is for two-layer networks; leave out' if flags.cell else 'needs'} --cell")
     if flags.cell:
-        return op.Recurrent(**{"length": 5} | shared | _given(flags, _RECURRENT))
+        shared["length"] = 5
+        return op.Recurrent(**shared | _given(flags, _RECURRENT))
     return op.TwoLayer(**shared, **_given(flags, _TWO_LAYER))
 
 

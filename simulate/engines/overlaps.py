@@ -157,7 +157,7 @@ def _move_by_sums(chain: Chain, shrink: float) -> int:
     for i in range(K):
         for n in range(L):
             chain.rows[i, n] = shrink * chain.rows[i, n] + chain.moves[i, n]
-    return L + K
+    return int(L + K)
 
 
 @stage
@@ -207,7 +207,7 @@ def _advance(network: Any, step: steps.Step, chain: Chain, settings: Array, mark
 
 
 def _coordinates(state: State) -> tuple[Array, Array]:
-    """Return the teacher's triangle and the student's rows. Rotating, unlike solving with T, suits a singular teacher."""
+    """Return the teacher's triangle and the student's rows. A rotation also suits a singular teacher."""
     K, M = state.R.shape
     W = root(state.gram)
     rotation = np.linalg.qr(W[K:].T, mode="complete")[0]

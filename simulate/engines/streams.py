@@ -13,7 +13,7 @@ from orderparams.model.checks import Array
 
 
 def sequence(seed: int, replica: int, start: float) -> np.random.SeedSequence:
-    """Return the source of all of a replica's randomness. With the start time in it, a continued run gets new samples."""
+    """Return the source of all of a replica's randomness. The start time gives a continued run new samples."""
     bits = int(np.float64(start + 0.0).view(np.uint64))
     return np.random.SeedSequence(seed, spawn_key=(replica, bits >> 32, bits & 0xFFFFFFFF))
 
@@ -39,7 +39,7 @@ def uniform_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
 
 @elementwise
 def normal_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
-    """Box and Muller's transform, in single precision. The angle covers half a turn, and one more bit picks the half."""
+    """Box and Muller's transform, in single precision. The angle spans half a turn; one bit picks which."""
     first, second = bits.halves()
     radius = sqrt(-2 * log(first.to("float32") * 2.0**-32 + 2.0**-33))
     sine, cosine = maths.sincos(second.to("float32") * (math.pi * 2.0**-32) - math.pi / 2)
