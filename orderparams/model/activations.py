@@ -10,6 +10,7 @@ BUILT_IN = {
     "linear": "x",
     "square": "x**2",
     "relu": "Max(x, 0)",
+    "leaky_relu": "Max(x, x / 100)",
     "tanh": "tanh(x)",
     "gelu": "x * (1 + erf(x / sqrt(2))) / 2",
     "softplus": "log(1 + exp(x))",

@@ -33,8 +33,8 @@ class Purpose(NamedTuple):
 #: Averages of two fields are cheap, and the error is a small difference of them, so they go to rounding if they can.
 TWO_POINT = Purpose(((0, 0), (1, 1), (2, 0)), (1e-13, 1e-8), _SIZES[-1])
 #: The two directions in which the slopes of E[g'g'gg] vary, and the rest, where only the activations do.
-OUTER = Purpose(((1, 1, 0, 0), (1, 0, 0), (1, 1), (0, 0)), (4e-8,), 2048)
-INNER = Purpose(((0, 0), (0,)), (2e-8,), 2048)
+OUTER = Purpose(((1, 1, 0, 0), (1, 0, 0), (1, 1), (0, 0)), (1e-7,), 2048)
+INNER = Purpose(((0, 0), (0,)), (5e-8,), 2048)
 
 
 class Rule:

@@ -5,6 +5,7 @@ first try at small systems, and stepping by hand does the rest.
 """
 
 import contextlib
+import functools
 import math
 import threading
 import warnings
@@ -24,8 +25,18 @@ _LSODA = threading.RLock()
 # Up to this many equations a Jacobian is cheap. Larger systems step explicitly until that has cost as much as
 # `_JACOBIANS` of them, and the largest never build one.
 _SMALL, _JACOBIANS, _HUGE = 150, 20, 5000
-# A solver that needs this many steps without doubling its distance from the start has stalled.
-_PATIENCE = 200_000
+# LSODA copes with stiffness, so if it needs this many steps without doubling its distance from the start, it has stalled.
+_PATIENCE = 5000
+
+
+def _jacobian(rate: Callable[[Array, float], Array], x: Array, t: float) -> Array:
+    """LSODA's own differences shrink with each entry, and drown in rounding for the overlaps that converge to zero."""
+    sizes = np.abs(x)
+    steps = 1e-8 * np.maximum(sizes, 0.1 * min(1.0, sizes.max()) or 1.0)
+    rates, moved = np.empty((len(x), len(x))), x + np.diag(steps)
+    for j, point in enumerate(moved):
+        rates[j] = rate(point, t)
+    return np.asarray((rates - rate(x, t)).T / steps)
 
 
 @dataclass
@@ -91,7 +102,7 @@ class Integration:
                 self._by_steps(integrate.DOP853, rate, wanted, end, _JACOBIANS * size if size < _HUGE else math.inf)
             if self.t < end and math.isnan(self.stopped_at):
                 with _LSODA:
-                    self._by_steps(integrate.LSODA, rate, wanted, end)
+                    self._by_steps(integrate.LSODA, rate, wanted, end, jac=lambda t, x: _jacobian(rate, x, t))
         except (OutOfRange, QuadratureError) as cause:
             self.failure = str(cause) or "the order parameters grow without bound"
 
@@ -103,19 +114,19 @@ class Integration:
             contextlib.suppress(OutOfRange, QuadratureError, integrate.ODEintWarning),
         ):
             warnings.simplefilter("error", integrate.ODEintWarning)
-            values = integrate.odeint(rate, self.x, times, rtol=self.rtol, atol=self.atol, tcrit=[end], mxstep=20_000)
+            values = integrate.odeint(rate, self.x, times, Dfun=functools.partial(_jacobian, rate), rtol=self.rtol, atol=self.atol, tcrit=[end], mxstep=_PATIENCE)
             self._record(wanted, values[1:-1])
             self.t, self.x = end, values[-1]
         return self.t == end
 
-    def _by_steps(self, method: Any, rate: Any, wanted: Array, end: float, budget: float = math.inf) -> None:
-        solver = method(lambda t, x: rate(x, t).copy(), self.t, self.x.copy(), end, rtol=self.rtol, atol=self.atol)
+    def _by_steps(self, method: Any, rate: Any, wanted: Array, end: float, budget: float = math.inf, **more: Any) -> None:
+        solver = method(lambda t, x: rate(x, t).copy(), self.t, self.x.copy(), end, rtol=self.rtol, atol=self.atol, **more)
         start, covered, steps = self.t, 0.0, 0
         while solver.status == "running" and solver.nfev < budget:
             with warnings.catch_warnings(action="ignore"):  # a failure is reported below
                 solver.step()
             covered, steps = (solver.t - start, 0) if solver.t - start > 2 * covered else (covered, steps + 1)
-            if solver.status == "failed" or steps > _PATIENCE:
+            if solver.status == "failed" or (steps > _PATIENCE and method is integrate.LSODA):
                 raise OutOfRange("the solver's steps shrink to nothing")
             inside = wanted[np.searchsorted(wanted, self.t, "right") : np.searchsorted(wanted, solver.t, "right")]
             if self.gap and self.gap(solver.y, solver.t) <= 0:

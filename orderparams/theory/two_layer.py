@@ -81,6 +81,9 @@ class Equations(System):
         self._evaluate: Any = self._by_quadrature
         if averages:
             self._evaluate = kernel(drift.closed_form, averages).prepare(self._options, self._arrays, *[self._rate] * 2)
+        if averages is None or averages.INTEGRAL:
+            self._evaluate, self._inside = self._reflected, self._evaluate
+            self._T_inverse = np.linalg.pinv(state.T, rcond=1e-12, hermitian=True)
 
     def _set_masks(self) -> None:
         if masks := list(zip(self.model.masks, self._work.settings[KEEP:].tolist(), strict=True)):
@@ -96,6 +99,25 @@ class Equations(System):
         if not self._evaluate(self._options, self._arrays, x, self._rate) < self.limit:
             raise OutOfRange
         return self._rate
+
+    def _reflected(self, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
+        """Continue the drift smoothly past the edge of the overlaps that vectors can have.
+
+        A converged student sits on that edge, and a solver's trial steps cross it. Closed forms for erf and polynomials
+        are analytic there. The other averages would bend, which stalls the solver, so reflect them through the edge.
+        """
+        if not (size := float(np.abs(x).max())) < self.limit:
+            return size
+        K, C = self.model.K, self.unpack(x)[0]
+        values, vectors = np.linalg.eigh(C[:K, :K] - C[:K, K:] @ self._T_inverse @ C[K:, :K])
+        if values[0] >= -1e-14 * C.max():
+            return float(self._inside(options, arrays, x, rate))
+        beyond, shift, mirrored = np.zeros_like(C), np.zeros_like(x), np.empty_like(rate)
+        beyond[:K, :K] = (vectors * np.minimum(values, 0)) @ vectors.T
+        shift[:-K] = beyond[self.upper]
+        size += 0 * (self._inside(options, arrays, x - shift, rate) + self._inside(options, arrays, x - 2 * shift, mirrored))
+        rate += rate - mirrored
+        return size
 
     def _by_quadrature(self, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
         work, K, L = self._work, self.model.K, len(self._work.gram)
