@@ -70,7 +70,7 @@ def validate(
     replicas, resolution = checks.count("replicas", replicas, 2), checks.positive("resolution", resolution)
     alpha = checks.real("alpha", alpha, 1e-12, 0.5)
     engine = choose_engine(Experiment(model, 0, seed, inputs), engine)
-    sizes = _sizes(model, N, engine, times[-1] - state.t)
+    sizes = check_sizes(model, N) or _default_sizes(model, engine, times[-1] - state.t)
     theory = theory or op.solve(model, state, times, points=points)
 
     runs, samples = [], []
@@ -107,23 +107,32 @@ def _times(model: Network, state: op.State, t: ArrayLike | None, theory: Any) ->
     return times
 
 
-def _sizes(model: Network, N: Any, engine: str, duration: float) -> tuple[int, ...]:
-    def three(largest: float) -> tuple[int, ...]:
-        return tuple(int(largest) // divisor for divisor in (16, 4, 1))
-
-    def cost(largest: int) -> float:
-        each = sum(size * ENGINES[engine].cost(Experiment(model, size, 0)) for size in three(largest))
-        return each * duration * _REPLICAS / ENGINES[engine].width
-
+def check_sizes(model: Network, N: Any) -> tuple[int, ...]:
+    """Return the three sizes that a user's `N` stands for, or none for None."""
     if N is None:
-        # More replicas than the default must buy precision, so they do not count against the budget.
-        floor, unit = max(_LARGEST[0], 32 * sum(model.rows)), 16 * _TIMES
-        options = (unit * math.ceil(_LARGEST[1] * 0.9**n / unit) for n in range(60))
-        N = max(next((largest for largest in options if cost(largest) <= _BUDGET), 0), unit * math.ceil(floor / unit))
-    sizes = three(checks.count("N", N)) if np.ndim(N) == 0 else tuple(sorted({checks.count("N", each) for each in N}))
+        return ()
+    sizes = _three(checks.count("N", N)) if np.ndim(N) == 0 else tuple(sorted({checks.count("N", each) for each in N}))
     if len(sizes) != 3 or sizes[0] < sum(model.rows):
         raise ValueError(
             f"N={N} gives the sizes {sizes}; the test needs three different ones of at least {sum(model.rows)}: "
             f"use N ≥ {16 * sum(model.rows)}"
         )
     return sizes
+
+
+def _three(largest: int) -> tuple[int, ...]:
+    return largest // 16, largest // 4, largest
+
+
+def _default_sizes(model: Network, engine: str, duration: float) -> tuple[int, ...]:
+    """More replicas than the default must buy precision, so they do not count against the budget."""
+
+    def cost(largest: int) -> float:
+        each = sum(size * ENGINES[engine].cost(Experiment(model, size, 0)) for size in _three(largest))
+        return each * duration * _REPLICAS / ENGINES[engine].width
+
+    # Multiples of this put the default times on whole updates.
+    unit, floor = 16 * _TIMES, max(_LARGEST[0], 32 * sum(model.rows))
+    options = (unit * math.ceil(_LARGEST[1] * 0.9**n / unit) for n in range(60))
+    affordable = next((largest for largest in options if cost(largest) <= _BUDGET), 0)
+    return _three(max(affordable, unit * math.ceil(floor / unit)))

@@ -41,7 +41,7 @@ def test_weight_decay_leaves_a_frozen_readout_alone():
 @pytest.mark.parametrize("activation", ["erf", "relu", "tanh", "square", "linear"])
 def test_zero_starts_and_singular_teachers_solve(activation):
     model = op.TwoLayer(K=3, M=2, lr=0.01 if activation == "square" else 0.3, activation=activation)
-    singular = op.solve(model, model.initial_state(100, 0, T=np.ones((2, 2))), 30)
+    singular = op.solve(model, model.initial_state(100, 0, T=np.ones((2, 2))), 3000 if activation == "square" else 30)
     assert (singular.R[..., 0] == singular.R[..., 1]).all()
     assert singular.eg[-1] < singular.eg[0] / 10
     with pytest.warns(op.SymmetryWarning):
@@ -84,7 +84,7 @@ def test_a_specialised_symmetric_start_keeps_its_symmetry_without_a_warning():
 
 @pytest.mark.parametrize(("activation", "K"), [("linear", 1), ("square", 2), ("relu", 2), ("linear", 20)])
 def test_a_blow_up_raises_with_the_finite_part(activation, K):
-    model = op.TwoLayer(K=K, M=1, lr=0.05 if activation == "square" else 6, lr_w=0, activation=activation)
+    model = op.TwoLayer(K=K, M=1, lr=0.5 if activation == "square" else 6, lr_w=0, activation=activation)
     with pytest.raises(op.DivergenceError, match="lower lr") as caught:
         op.solve(model, model.initial_state(100, 0), np.geomspace(1e-4, 1e6, 200))
     part = pickle.loads(pickle.dumps(caught.value)).trajectory

@@ -11,6 +11,7 @@ Three families have them. Each returns E[f_0(x_0)·f_1(x_1)···] for factors f
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -103,8 +104,7 @@ def _price(g: Expr) -> Expr:
 
 
 def polynomial_average(factors: Sequence[Factor], C: Matrix) -> Expr:
-    """Average polynomials: sum over the ways to pair their fields, nested edge by edge."""
-    edges = list(itertools.combinations(range(len(factors)), 2))[::-1]
+    """Average polynomials: sum over the ways to pair the last field with the others, and go on with those."""
     degrees = [sp.degree(factor.g, x) - factor.order for factor in factors]
 
     @functools.cache
@@ -113,18 +113,18 @@ def polynomial_average(factors: Sequence[Factor], C: Matrix) -> Expr:
         return sum(c * sp.factorial2(n - 1) * C[j, j] ** (n // 2) for (n,), c in terms if n % 2 == 0)
 
     @functools.cache
-    def paired(edge: int, orders: tuple[int, ...]) -> Expr:
-        if edge == len(edges):
-            return sp.Mul(*(alone(j, order) for j, order in enumerate(orders)))
-        j, k = edges[edge]
-        return sum(
-            C[j, k] ** n
-            / sp.factorial(n)
-            * paired(edge + 1, tuple(o + n * (m in (j, k)) for m, o in enumerate(orders)))
-            for n in range(min(degrees[j] - orders[j], degrees[k] - orders[k]) + 1)
-        )
+    def paired(*orders: int) -> Expr:
+        """Each pairing with another field differentiates both factors once."""
+        if not orders:
+            return sp.S.One
+        (*others, own), j, terms = orders, len(orders) - 1, []
+        for counts in itertools.product(*(range(degrees[k] - order + 1) for k, order in enumerate(others))):
+            if own + sum(counts) <= degrees[j] and (rest := alone(j, own + sum(counts))) != 0:
+                ways = (C[k, j] ** n / sp.factorial(n) for k, n in enumerate(counts))
+                terms.append(sp.Mul(rest, *ways, paired(*map(operator.add, others, counts))))
+        return sp.Add(*terms)
 
-    return sp.sympify(paired(0, (0,) * len(factors)))
+    return paired(*(0,) * len(factors))
 
 
 def ramp_average(factors: Sequence[Factor], C: Matrix) -> Expr:

@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -96,7 +97,7 @@ class Result:
         return to_xarray(self)
 
 
-def from_curves(curves: dict[str, Array]) -> dict[str, Any]:
+def from_curves(curves: Mapping[str, Any]) -> dict[str, Any]:
     """Undo `Result.curves`: return keywords for a result."""
     own: dict[str, Any] = {name: curves[name] for name in ("eg", "Q", "R", "w", "train_error") if name in curves}
     return {**own, "student": Weights({name: value for name, value in curves.items() if name not in own})}

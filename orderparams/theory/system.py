@@ -16,6 +16,10 @@ BLOW_UP = 1e10
 _upper = functools.lru_cache(maxsize=64)(lambda K, L: np.triu_indices(K, 0, L))
 
 
+class NoTheoryError(ValueError):
+    """The model can be simulated, but not solved."""
+
+
 class OutOfRange(Exception):
     """The equations were asked for a state that has blown up, or that they cannot handle."""
 

@@ -17,7 +17,7 @@ from ..model.network import KEEP
 from ..model.state import State
 from ..model.two_layer import TwoLayer
 from . import hermite, moments, quadrature
-from .system import OutOfRange, System
+from .system import NoTheoryError, OutOfRange, System
 
 SAMPLED = False
 
@@ -26,7 +26,7 @@ def check_pair(model: TwoLayer) -> None:
     """Refuse activations whose averages we cannot compute."""
     student, teacher = (activation.functions(g).FAMILY == "ramp" for g in model.activations)
     if student != teacher:
-        raise ValueError(
+        raise NoTheoryError(
             "the theory cannot pair the activations {} and {}: one has a kink, which defeats quadrature, and the "
             "pair has no closed form; use the same on both sides, two smooth ones, or simulate.run".format(
                 *model.activations

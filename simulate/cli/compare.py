@@ -11,11 +11,12 @@ import numpy as np
 import orderparams as op
 from orderparams.model import checks
 from orderparams.model.network import Network
+from orderparams.theory.system import NoTheoryError
 
 from ..engines import choose_engine
 from ..engines.engine import Experiment
 from ..runner import run
-from ..validator import validate
+from ..validator import check_sizes, validate
 from .values import activation, value
 
 # Each group's flags are keywords of the library: (name, reader, default, help).
@@ -115,6 +116,14 @@ def _check_output(path: Path) -> None:
         raise ValueError(f"cannot write {path}; give -o a file in a folder that exists and is writable")
 
 
+def _theory(flags: argparse.Namespace, model: Network, start: op.State, t: float) -> op.Trajectory:
+    if flags.theory is None:
+        return op.solve(model, start, t, points=flags.points, stop_below=flags.stop_below)
+    if not isinstance(theory := op.load(flags.theory), op.Trajectory):
+        raise ValueError(f"{flags.theory} holds a saved {type(theory).__name__}; --theory needs a Trajectory")
+    return theory
+
+
 def execute(flags: argparse.Namespace) -> int:
     model, seed = build_model(flags), checks.count("seed", flags.seed, 0)
     start = model.initial_state(flags.N, seed, **_given(flags, _START))
@@ -122,14 +131,20 @@ def execute(flags: argparse.Namespace) -> int:
     engine = None if flow else choose_engine(Experiment(model, 0, seed, flags.inputs, flags.dataset), flags.engine)
     t = flags.t if flags.t is not None else 20 if flags.cell or engine == "weights" else 100
     _check_output(flags.output)
+    check_sizes(model, flags.validate_N)
+    checks.count("validate-replicas", flags.validate_replicas, 2)
+    excuse = "gradient flow cannot be simulated" if flow else "the theory is for fresh examples" if flags.dataset else None
+    results: dict[str, Any] = {}
     try:
-        theory: Any = op.load(flags.theory) if flags.theory else None
-        theory = theory or op.solve(model, start, t, points=flags.points, stop_below=flags.stop_below)
+        results["theory"] = _theory(flags, model, start, t)
     except op.DivergenceError as error:
         op.plot(error.trajectory).savefig(flags.output)
         raise
+    except NoTheoryError as error:
+        if flow:
+            raise
+        excuse = str(error)
 
-    results = {"theory": theory}
     shared = {"engine": flags.engine, "inputs": flags.inputs, "workers": flags.workers}
     if not flow:
         more = {"dataset": flags.dataset, "stop_below": flags.stop_below}
@@ -139,9 +154,8 @@ def execute(flags: argparse.Namespace) -> int:
     for name, result in results.items() if flags.save else ():
         result.save(path := flags.output.with_name(f"{flags.output.stem}.{name}.npz"))
         print(f"Wrote {path}", flush=True)
-    if flow or flags.dataset or theory.t[-1] == start.t:
-        reason = "gradient flow cannot be simulated" if flow else "the theory is for fresh examples"
-        print(f"No verdict: {reason if flow or flags.dataset else 'the error starts below --stop-below'}.")
+    if excuse or (theory := results["theory"]).t[-1] == start.t:
+        print(f"No verdict: {excuse or 'the error starts below --stop-below'}.")
         return 0
     tested = theory.at(np.unique(np.linspace(0, len(theory.t) - 1, 21).round().astype(int)))
     report = validate(model, start, None, tested, seed + 2, flags.validate_N, flags.validate_replicas, **shared)

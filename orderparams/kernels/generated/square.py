@@ -9,7 +9,7 @@ FAMILY = 'polynomial'
 PARITY = 1
 INTEGRAL = False
 PAIR_SLOTS = 1
-UNIT_SLOTS = 9
+UNIT_SLOTS = 8
 
 
 @elementwise
@@ -45,17 +45,16 @@ def prepare_pair(pair: Any, C_ii: Any, C_ik: Any, C_kk: Any) -> None:
 @elementwise
 def prepare_unit(a: Any, C_ii: Any, C_ik: Any, C_kk: Any, C_ia: Any, C_ka: Any, C_aa: Any, teacher_a: Any) -> None:
     s0 = C_ia * C_ka
-    a[0] = 16.0 * C_ia
-    a[1] = C_ka
-    a[2] = 16.0 * C_ka
-    a[3] = C_ia
-    a[4] = 4.0 * C_ik * C_aa
-    a[5] = C_aa
-    a[6] = 8.0 * C_aa
-    a[7] = s0
-    a[8] = 8.0 * s0
+    a[0] = C_aa
+    a[1] = (4.0 * C_ik * C_aa + 8.0 * s0)
+    a[2] = 8.0 * C_aa
+    a[3] = s0
+    a[4] = 16.0 * C_ia
+    a[5] = C_ka
+    a[6] = 16.0 * C_ka
+    a[7] = C_ia
 
 
 @elementwise
 def I4(C_ab: Any, u: Any, pair: Any, a: Any, b: Any) -> Any:
-    return (C_ab * (a[0] * b[1] + a[2] * b[3]) + C_ab**2 * pair[0] + a[4] * b[5] + a[6] * b[7] + a[8] * b[5])
+    return (C_ab * a[4] * b[5] + C_ab * a[6] * b[7] + C_ab**2 * pair[0] + a[1] * b[0] + a[2] * b[3])
