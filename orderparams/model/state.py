@@ -1,15 +1,19 @@
 """The order parameters of a student and its teacher at one time."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks
 from .checks import Array
+
+if TYPE_CHECKING:
+    import xarray
 
 # Overlaps may miss symmetry or positivity by this fraction of the largest norm: more than a solver's error.
 ROUNDING = 1e-7
@@ -96,6 +100,18 @@ class State:
         """Return a copy with some fields changed."""
         build = State if changes.keys() & {"Q", "R", "T"} else State.computed
         return build(**{field.name: getattr(self, field.name) for field in fields(self)} | changes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.npz`` file, which `orderparams.load` reads."""
+        from ..results import storage
+
+        storage.save(self, path)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Return the overlaps and the weights with named dimensions."""
+        from ..results import labelled
+
+        return labelled.to_xarray(self)
 
     @cached_property
     def gram(self) -> Array:

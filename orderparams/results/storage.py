@@ -1,0 +1,104 @@
+"""Saves trajectories, ensembles and states, and loads them without running anything from the file.
+
+Each field that is an array is stored under its own name, and named weights under ``student.NAME`` and ``teacher.NAME``.
+The other fields are in the header.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..model import checks
+from ..model.checks import Array
+from ..model.network import check_model
+from ..model.state import State, Weights
+from . import archive, plain
+from .archive import Location
+from .ensemble import Ensemble
+from .trajectory import Result, Trajectory
+
+_KINDS = {"Trajectory": Trajectory, "Ensemble": Ensemble, "State": State}
+_FIX = "copy it again from where it was made, or compute it again"
+
+
+def save(result: Result | State, path: Location) -> None:
+    """Write one ``.npz`` file at exactly `path`. If that fails, a file that was there stays whole."""
+    archive.write(path, *_flatten(result))
+
+
+def load(path: Location) -> Any:
+    """Return the `Trajectory`, `Ensemble` or `State` that ``.save(path)`` wrote. No code from the file is run.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, was not written by this package, or has a newer format.
+    """
+    header, arrays = archive.read(path, _FIX)
+    if header.get("kind") == "points":
+        raise ValueError(f"{path} is part of a sweep's store; to read it, call op.sweep again with the same store=")
+    with archive.damage_reported(path, _FIX):
+        return _build(header, arrays)
+
+
+def _flatten(result: Result | State) -> tuple[dict[str, Any], dict[str, Array]]:
+    header: dict[str, Any] = {"kind": next(name for name, kind in _KINDS.items() if isinstance(result, kind))}
+    arrays: dict[str, Array] = {}
+    for name, value in plain.keywords(result).items():
+        if isinstance(value, Trajectory):
+            header[name], value = _flatten(value)
+        if isinstance(value, Mapping):
+            arrays |= {f"{name}.{key}": np.asarray(each) for key, each in value.items()}
+        elif name == "model" or isinstance(value, str | int | None):
+            header[name] = plain.encode(value)
+        else:
+            arrays[name] = np.asarray(value)
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} holds values of type {array.dtype}, which cannot be saved; give real numbers")
+    return header, arrays
+
+
+def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+def _build(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Result | State:
+    kind: Any = _KINDS[header["kind"]]
+    given: dict[str, Any] = {}
+    for name in kind.__dataclass_fields__:
+        if name in ("student", "teacher"):
+            given[name] = Weights(_under(f"{name}.", arrays))
+        elif name in arrays:
+            given[name] = arrays[name] if arrays[name].ndim else arrays[name].item()
+        elif name == "uncertainty" and header[name] is not None:
+            given[name] = _build(header[name], _under(f"{name}.", arrays))
+        elif name in header:
+            given[name] = plain.decode(header[name])
+    if kind is State:
+        state = State.computed(**given)
+        checks.array("Q", state.Q, (len(state.R),) * 2)
+        checks.array("R", state.R, (len(state.Q), len(state.T)))
+        return state
+    result: Result = kind(**given)
+    _check_shapes(result)
+    return result
+
+
+def _check_shapes(result: Result) -> None:
+    """Insist that the arrays belong to the model and to each other."""
+    check_model(model := result.model)
+    K, M = model.rows
+    replicas = (len(result),) if isinstance(result, Ensemble) else ()
+    curves = {"eg": (), "Q": (K, K), "R": (K, M), "w": (model.K,), "train_error": (), **model.shapes(model.K)}
+    teachers = {"T": (M, M), "v": (model.M,), **model.shapes(model.M)}
+    flags = {name: getattr(result, name) for name in ("diverged", "stopped_at") if replicas}
+    for found, lead, shapes in (
+        ({"train_error": result.eg, **result.curves()}, (*replicas, len(result.t)), curves),
+        ({"T": result.T, "v": result.v, **result.teacher}, replicas if result.v.ndim > 1 else (), teachers),
+        (flags, replicas, dict.fromkeys(flags, ())),
+    ):
+        for name, shape in shapes.items():
+            if found[name].shape != lead + shape:
+                raise ValueError(f"{name} has shape {found[name].shape}, and the model needs {lead + shape}")
