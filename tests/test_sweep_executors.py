@@ -1,14 +1,17 @@
 """Sweeps on worker processes, local and in a Dask cluster."""
 
+import _thread
 import functools
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -90,6 +93,26 @@ def test_only_the_point_that_kills_its_worker_is_blamed(tmp_path):
     with pytest.warns(RuntimeWarning, match="1 of 6 points failed.*a=3: not run"):
         found = op.sweep(lambda rng, a: os._exit(1) if a == 3 else a, {"a": range(6)}, workers=2, store=tmp_path)
     np.testing.assert_array_equal(found.value, [0, 1, 2, np.nan, 4, 5])
+
+
+def test_an_interrupt_ends_the_workers(tmp_path):
+    def job(rng, a):
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(300)
+
+    def interrupt():
+        while not any(tmp_path.iterdir()):
+            time.sleep(0.01)
+        _thread.interrupt_main()
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process starts with none
+    try:
+        threading.Thread(target=interrupt, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            op.sweep(job, {"a": range(50)}, workers=2)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not any(psutil.pid_exists(int(path.name)) for path in tmp_path.iterdir())
 
 
 def test_an_executor_that_stops_does_not_take_the_finished_points():

@@ -86,11 +86,11 @@ class Scale:
 def job(rng, a):
     with open("calls", "a") as file:
         print(a, file=file)
-    while a >= 20 and not pathlib.Path("go").exists():
+    while a >= 10 and not pathlib.Path("go").exists():
         time.sleep(0.01)
     return Scale()(rng.random())
 
-op.sweep(lambda rng, a: job(rng, a), {"a": range(30)}, 7, store="store", workers=2).to_netcdf("found.nc")
+op.sweep(lambda rng, a: job(rng, a), {"a": range(16)}, 7, store="store", workers=2).to_netcdf("found.nc")
 """
 
 
@@ -112,7 +112,7 @@ def test_a_killed_script_finishes_the_rest(tmp_path):
     command, environment = [sys.executable, "script.py"], os.environ | {"PYTHONPATH": str(Path(op.__file__).parents[1])}
     with subprocess.Popen(command, cwd=tmp_path, env=environment | {"PYTHONHASHSEED": "1"}) as script:
         try:
-            wait_until(lambda: script.poll() is not None or len(list(tmp_path.glob("store/points-*"))) >= 20)
+            wait_until(lambda: script.poll() is not None or len(list(tmp_path.glob("store/points-*"))) >= 10)
             workers = psutil.Process(script.pid).children()
         finally:
             script.kill()
@@ -123,8 +123,8 @@ def test_a_killed_script_finishes_the_rest(tmp_path):
     (tmp_path / "go").touch()
     (tmp_path / "script.py").write_text("# A comment moves every line.\n" + SCRIPT)
     subprocess.run(command, cwd=tmp_path, env=environment | {"PYTHONHASHSEED": "2"}, check=True)
-    assert sorted(calls(tmp_path)) == list(range(20, 30))
-    expected = op.sweep(lambda rng, a: rng.random(), {"a": range(30)}, 7, workers=1)
+    assert sorted(calls(tmp_path)) == list(range(10, 16))
+    expected = op.sweep(lambda rng, a: rng.random(), {"a": range(16)}, 7, workers=1)
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "found.nc"), expected)
 
 

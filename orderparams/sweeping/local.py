@@ -45,10 +45,13 @@ class _Pool(Executor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return self._processes.submit(fn, *args, **kwargs)
+            future = self._processes.submit(fn, *args, **kwargs)
         except BrokenExecutor:
             self._processes = self._start()
-            return self._processes.submit(fn, *args, **kwargs)
+            future = self._processes.submit(fn, *args, **kwargs)
+        # Loky fails to kill its workers if it meets a cancelled future, so `shutdown` is the only way to cancel.
+        future.cancel = lambda: False
+        return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._processes.shutdown(wait, kill_workers=cancel_futures)
