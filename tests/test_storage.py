@@ -158,6 +158,7 @@ def test_format_1_still_opens():
     runs = op.load(FIXTURE)
     assert runs.model == MODEL.replace(activation=x + x**2 / 4)
     assert (runs.N, runs.seed, runs.engine, runs.Q.shape) == (20, 2**100, "weights", (2, 3, 3, 3))
+    assert runs.eg[1, 2] == pytest.approx(1.12648774)
     with np.load(FIXTURE, allow_pickle=False) as file:
         header = json.loads(file["header"].item())
         assert (header["format"], header["version"], header["seed"]) == (1, "0.1.0", 2**100)

@@ -13,7 +13,7 @@ class UnknownClass(ValueError):
     """A sound file names a model or a rule that is not defined here."""
 
 
-def _family(base: type) -> list[type]:
+def _family(base: Any) -> list[type]:
     return [base, *(each for child in base.__subclasses__() for each in _family(child))]
 
 
