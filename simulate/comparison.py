@@ -9,7 +9,7 @@ import numpy as np
 import orderparams as op
 from orderparams.model.checks import Array
 from orderparams.theory import sobol
-from orderparams.theory.error import quadrature_error
+from orderparams.theory.error import measuring_bias
 
 from .extrapolation import extrapolate
 
@@ -64,10 +64,13 @@ class Comparison:
         theory, usable = self.theory, self._usable()
         predicted = self.predicted[:usable]
         quadrature = np.zeros_like(self.predicted) if theory.uncertainty is None else table(theory.uncertainty)
-        quadrature[:, 0] = np.hypot(quadrature[:, 0], quadrature_error(theory))
+        # The replicas lie close to the theory's states, so their coarse ε is off by as much as it is there.
+        bias = np.zeros_like(self.predicted)
+        bias[:, 0], doubt = measuring_bias(theory)
+        quadrature[:, 0] = np.hypot(quadrature[:, 0], doubt)
         limit = extrapolate(
             self.sizes,
-            [each[:, :usable] for each in self.samples],
+            [(each - bias)[:, :usable] for each in self.samples],
             np.minimum(quadrature[:usable], 1e30),
             sobol.SCRAMBLES - 1,
             self.alpha / max(predicted.size, 1),

@@ -32,13 +32,18 @@ def extrapolate(
     coarse = (middle * means[1] - small * means[0]) / (middle - small)
     bias = np.abs(coarse - value) * small / (large - small)
 
-    deviations = [weight * (each - mean) for weight, each, mean in zip(weights, samples[1:], means[1:], strict=True)]
-    variances = [(each**2).sum(axis=0) / (n * (n - 1)) for each in deviations]
+    # A sample that missed its long tail understates its own variance and skew, so the other sizes vouch for both.
+    moments = [
+        [((each - mean) ** power).mean(axis=0) for power in (2, 3)] for each, mean in zip(samples, means, strict=True)
+    ]
+    pooled = sum(size * second for size, (second, _) in zip(sizes, moments, strict=True)) / 3
+    skew = np.max([np.abs(third) / np.maximum(second, 1e-100) ** 1.5 for second, third in moments], axis=0)
+    variances = [weights[j] ** 2 * np.maximum(moments[j + 1][0], pooled / sizes[j + 1]) / (n - 1) for j in (0, 1)]
     variance = np.maximum(variances[0] + variances[1] + other**2, 1e-100)
+
     # Welch and Satterthwaite's degrees of freedom, for Student's t.
     spread = sum((each / variance) ** 2 for each in variances) / (n - 1) + (other**2 / variance) ** 2 / other_degrees
     critical = -special.stdtrit(1 / np.maximum(spread, 1e-6), alpha / 2)
     # Skewed replicas, such as errors near zero, fatten one tail of t. This is the first Cornish–Fisher term.
-    skew = sum((each**3).sum(axis=0) for each in deviations) / n**3 / variance**1.5
-    critical += np.abs(skew) * (2 * special.ndtri(alpha / 2) ** 2 + 1) / 6
+    critical += skew * (variances[1] / variance) ** 1.5 * (2 * special.ndtri(alpha / 2) ** 2 + 1) / (6 * np.sqrt(n))
     return Limit(value, np.sqrt(variance), critical * np.sqrt(variance) + bias)

@@ -9,11 +9,15 @@ from numpy.typing import ArrayLike
 from orderparams import Ensemble, State, generalization_error, machine
 from orderparams.model import checks
 from orderparams.model.network import Network, check_model
+from orderparams.theory.system import BLOW_UP, blow_up_limit
 
 from .engines import ENGINES, choose_engine
 from .engines.engine import Experiment
 from .engines.weights import INPUTS
 from .job import Job
+
+# The network step works in single precision, and must be able to square a weight.
+_LARGEST = 1e15
 
 
 def run(
@@ -78,6 +82,9 @@ def run(
     K, M = model.rows
     size = 8 * len(states) * len(times) * (K * (K + M) + model.size(model.K) + 2)
     checks.fits_in_memory(size, f"{len(states)} replicas at {len(times)} times", "ask for fewer of either")
+    for each in {id(each): each for each in states}.values():
+        if (largest := blow_up_limit(model, each) / BLOW_UP) > _LARGEST:
+            raise ValueError(f"the state holds {largest:.3g}; the engines need numbers up to {_LARGEST:g}: rescale it")
     # An activation that cannot be measured fails here, and not after the run.
     generalization_error(model, states[0], points=1)
 

@@ -1,5 +1,6 @@
 """A statistical test of a theory against simulation. docs/validation.md gives the method and its measured quality."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -71,7 +72,9 @@ def validate(
     alpha = checks.real("alpha", alpha, 1e-12, 0.5)
     engine = choose_engine(Experiment(model, 0, seed, inputs), engine)
     sizes = check_sizes(model, N) or _default_sizes(model, engine, times[-1] - state.t)
+    # A user's trajectory supplies the numbers to test. What they are tested as is this model, with this teacher.
     theory = theory or op.solve(model, state, times, points=points)
+    tested = dataclasses.replace(theory, model=model, T=state.T, v=state.v, teacher=state.teacher)
 
     runs, samples = [], []
     for size, stream in zip(sizes, np.random.SeedSequence(seed).spawn(len(sizes)), strict=True):
@@ -83,7 +86,7 @@ def validate(
         )
         before, after = table(runs[-1])[:, where.reshape(2, -1)].swapaxes(0, 1)
         samples.append(before + (updates % 1)[:, None] * (after - before))
-    findings = Comparison(theory, sizes, samples, alpha).judge(
+    findings = Comparison(tested, sizes, samples, alpha).judge(
         resolution, sum(int(each.diverged.sum()) for each in runs)
     )
     return Report(**findings, alpha=alpha, N=sizes, replicas=replicas, seed=seed, theory=theory, runs=tuple(runs))

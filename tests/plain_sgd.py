@@ -34,7 +34,11 @@ def draw(rule, shape, rng):
 
 
 def rules_of(model):
-    return [model.dropout] if isinstance(model.dropout, op.Dropout | op.InputDropout | op.DropConnect) else model.dropout or []
+    return (
+        [model.dropout]
+        if isinstance(model.dropout, op.Dropout | op.InputDropout | op.DropConnect)
+        else model.dropout or []
+    )
 
 
 def hidden_masks(model, count, rng):
@@ -92,7 +96,9 @@ def random_state(K, M, seed=0, norm=1.0):
     rng = np.random.default_rng(seed)
     W = rng.standard_normal((K + M, K + M + 1))
     W *= norm * rng.uniform(0.7, 1, (K + M, 1)) / np.linalg.norm(W, axis=1, keepdims=True)
-    return op.State.from_weights(W[:K], W[K:], rng.uniform(0.5, 1.2, K) * (-1) ** np.arange(K), rng.uniform(0.5, 1.2, M))
+    return op.State.from_weights(
+        W[:K], W[K:], rng.uniform(0.5, 1.2, K) * (-1) ** np.arange(K), rng.uniform(0.5, 1.2, M)
+    )
 
 
 def flat(result):

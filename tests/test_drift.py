@@ -82,7 +82,11 @@ def sampled_updates(model):
     by_field, by_w = plain_sgd.descents(model, y, d, STATE.w, STATE.v, np.random.default_rng(2), functions)
     a, shrink = model.lr / N * by_field, 1 - model.weight_decay / N
     cross = a[:, :, None] * overlaps
-    Q = shrink**2 * STATE.Q + shrink * (cross[..., :3] + cross[..., :3].swapaxes(1, 2)) + a[:, :, None] * a[:, None] * lengths
+    Q = (
+        shrink**2 * STATE.Q
+        + shrink * (cross[..., :3] + cross[..., :3].swapaxes(1, 2))
+        + a[:, :, None] * a[:, None] * lengths
+    )
     R, w = shrink * STATE.R + cross[..., 3:], shrink * STATE.w + model.lr_w / N * by_w
     return N * (np.hstack([Q.reshape(len(w), -1), R.reshape(len(w), -1), w]) - flat(STATE))
 
@@ -98,7 +102,10 @@ def test_drift_is_the_mean_of_one_real_update(pair, rule):
     updates = sampled_updates(model)
 
     def worst(theory):
-        return np.max(np.abs(updates.mean(axis=0) - flat(op.drift(theory, STATE))) / updates.std(axis=0)) * len(updates) ** 0.5
+        return (
+            np.max(np.abs(updates.mean(axis=0) - flat(op.drift(theory, STATE))) / updates.std(axis=0))
+            * len(updates) ** 0.5
+        )
 
     assert worst(model) < 4.5
     assert worst(model.replace(dropout=None if RULES[rule] else RULES["bernoulli"])) > 4.5
@@ -111,7 +118,9 @@ def test_erf_by_quadrature_matches_its_closed_form(Q):
     model = op.TwoLayer(K=3, M=2, lr=1, noise_std=0.3, dropout=[op.Dropout(keep=0.8)])
     smooth = model.replace(activation=sp.erf(x / sp.sqrt(2)))
     generic = random_state(3, 2, norm=math.sqrt(Q))
-    converged = op.State.from_weights(math.sqrt(Q) * np.array([[1, 0], [0, 1], [1, 1e-4]]), math.sqrt(Q) * np.eye(2), [1, 1, 0.5], [1, 1])
+    converged = op.State.from_weights(
+        math.sqrt(Q) * np.array([[1, 0], [0, 1], [1, 1e-4]]), math.sqrt(Q) * np.eye(2), [1, 1, 0.5], [1, 1]
+    )
     for state in (generic, converged):
         np.testing.assert_allclose(flat(op.drift(smooth, state)), flat(op.drift(model, state)), atol=1e-6, rtol=0)
         assert op.generalization_error(smooth, state) == pytest.approx(op.generalization_error(model, state), abs=1e-11)
@@ -170,12 +179,16 @@ def test_placketts_rule_resolves_every_scale():
 def test_a_row_of_zero_norm_has_the_left_slope(name, moves):
     state = op.State.from_weights([[0, 0], [0.5, 0.5]], [[1, 0]], [1, 1], [1])
     found = op.drift(op.TwoLayer(K=2, M=1, lr=1, noise_std=0.1, activation=name), state)
-    rest = op.drift(op.TwoLayer(K=1, M=1, lr=1, noise_std=0.1, activation=name), op.State([[0.5]], [[0.5]], [[1]], [1], [1]))
+    rest = op.drift(
+        op.TwoLayer(K=1, M=1, lr=1, noise_std=0.1, activation=name), op.State([[0.5]], [[0.5]], [[1]], [1], [1])
+    )
     assert (found.R[0, 0] != 0) == moves == (found.Q[0, 0] != 0)
     np.testing.assert_allclose([found.Q[1, 1], found.R[1, 0], found.w[1]], flat(rest), atol=1e-12)
 
 
-@pytest.mark.parametrize("pair", [("erf", "erf"), ("relu", "relu"), ("relu", "tanh"), ("square", "relu"), ("gelu", "erf")])
+@pytest.mark.parametrize(
+    "pair", [("erf", "erf"), ("relu", "relu"), ("relu", "tanh"), ("square", "relu"), ("gelu", "erf")]
+)
 @pytest.mark.parametrize("inference", ["mean", "gaussian"])
 def test_the_error_is_that_of_a_sampled_test_set(pair, inference):
     rules = [op.Dropout(keep=0.8), op.InputDropout(keep=0.9), op.DropConnect(keep=0.6, inference=inference)]
@@ -197,9 +210,8 @@ def test_eval_scale_changes_only_the_error():
 
     state = op.solve(model(None), STATE, 5).state(-1)
     errors = [op.generalization_error(model(scale), state) for scale in (0, 1, 2)]
-    assert op.generalization_error(model("optimal"), state) == pytest.approx(
-        np.polyval(fit := np.polyfit([0, 1, 2], errors, 2), -fit[1] / (2 * fit[0]))
-    )
+    fit = np.polyfit([0, 1, 2], errors, 2)
+    assert op.generalization_error(model("optimal"), state) == pytest.approx(np.polyval(fit, -fit[1] / (2 * fit[0])))
     assert op.generalization_error(model(None), state) == pytest.approx(np.polyval(fit, 0.7))
     assert (flat(op.drift(model(2), state)) == flat(op.drift(model(None), state))).all()
 

@@ -15,7 +15,9 @@ def evaluate(equations, state):
     """Evaluate the printed equations, and return each rate by the name and the indices of its order parameter."""
     rates = {}
     for equation in equations.explicit():
-        entries = {e: sp.Float(getattr(state, str(e.base))[tuple(map(int, e.indices))]) for e in equation.rhs.atoms(sp.Indexed)}
+        entries = {
+            e: sp.Float(getattr(state, str(e.base))[tuple(map(int, e.indices))]) for e in equation.rhs.atoms(sp.Indexed)
+        }
         value = equation.rhs.xreplace(entries).replace(
             sp.Integral, lambda f, limits: integrate.quad(sp.lambdify(limits[0], f, "math"), 0, 1, epsabs=1e-11)[0]
         )
@@ -27,7 +29,12 @@ def evaluate(equations, state):
     "options",
     [
         {},
-        {"K": 4, "M": 1, "dropout": op.Dropout(keep=0.75, sampling="fixed", scaling="inverted"), "activation": "square"},
+        {
+            "K": 4,
+            "M": 1,
+            "dropout": op.Dropout(keep=0.75, sampling="fixed", scaling="inverted"),
+            "activation": "square",
+        },
         {"K": 3, "M": 1, "dropout": op.Dropout(keep=0.7, sampling="gaussian"), "lr_w": 0, "batch": 3},
         {"dropout": [op.Dropout(keep=0.8), op.InputDropout(keep=0.9), op.DropConnect(keep=0.7)], "lr_w": 0.2},
         {"activation": x**3 - 3 * x, "teacher_activation": "linear", "constraint": "sphere", "readout_update": "field"},

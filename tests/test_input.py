@@ -75,6 +75,7 @@ def drift_of(activation, state=START, **more):
         (lambda: drift_of(sp.log(x)), "not finite"),
         (lambda: drift_of("tanh", START.replace(Q=1e4 * np.eye(2))), "variance 1e\\+04"),
         (lambda: simulate.run(MODEL, START, 1, N=2), "too small"),
+        (lambda: simulate.run(MODEL, START.replace(w=[1, 1e200]), 1, N=10), "rescale"),
         (lambda: simulate.run(MODEL, START, 1, N=10, replicas=0), "replicas=0"),
         (lambda: simulate.run(MODEL, [START] * 2, 1, N=10, replicas=3), "one state for each"),
         (lambda: simulate.run(MODEL, [START, START.replace(t=0.5)], 1, N=10), "one clock"),

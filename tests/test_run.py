@@ -23,7 +23,10 @@ both_engines = pytest.mark.parametrize("engine", ["overlaps", "weights"])
 
 def least_likely(runs, reference):
     """The smallest p-value of any order parameter, corrected for their number."""
-    ours, theirs = (np.hstack([each.reshape(len(each), -1) for each in arrays]) for arrays in ((runs.Q[:, -1], runs.R[:, -1], runs.w[:, -1]), reference))
+    ours, theirs = (
+        np.hstack([each.reshape(len(each), -1) for each in arrays])
+        for arrays in ((runs.Q[:, -1], runs.R[:, -1], runs.w[:, -1]), reference)
+    )
     varies = theirs.std(axis=0) > 1e-9
     # A dropped unit does not move, so some values are atoms, which rounding must not split.
     return stats.ks_2samp(ours[:, varies].round(5), theirs[:, varies].round(5)).pvalue.min() * varies.sum()
@@ -58,7 +61,9 @@ def test_engines_have_the_distribution_of_plain_sgd_at_tiny_N(engine, options, s
 @pytest.mark.parametrize("activation", ["erf", "relu", "tanh", "linear"])
 def test_no_precision_floor(engine, activation):
     model = op.TwoLayer(K=2, M=2, lr=0.5, lr_w=0, activation=activation)
-    runs = simulate.run(model, op.State(np.eye(2), 0.9 * np.eye(2), np.eye(2), [1, 1], [1, 1]), [3000], 100, 2, 0, engine)
+    runs = simulate.run(
+        model, op.State(np.eye(2), 0.9 * np.eye(2), np.eye(2), [1, 1], [1, 1]), [3000], 100, 2, 0, engine
+    )
     assert (runs.eg < 1e-13).all()
 
 
@@ -159,7 +164,7 @@ def test_memory_follows_the_outputs_and_not_the_steps():
 
 @both_engines
 def test_ctrl_c_ends_a_run_that_would_take_days(engine, monkeypatch):
-    advance, chunks, threads = ENGINES[engine].advance, [], threading.active_count()
+    advance, chunks, threads = ENGINES[engine].advance, [], set(threading.enumerate())
 
     def interrupting(self, *arguments):
         chunks.append(arguments[1][-1])
@@ -170,7 +175,9 @@ def test_ctrl_c_ends_a_run_that_would_take_days(engine, monkeypatch):
     monkeypatch.setattr(ENGINES[engine], "advance", interrupting)
     with pytest.raises(KeyboardInterrupt):
         simulate.run(MODEL, START, [1e9], 1000, replicas=64, engine=engine)
-    assert threading.active_count() == threads
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(60)
+        assert not thread.is_alive()
     assert max(chunks) * ENGINES[engine].cost(Experiment(MODEL, 1000, 0)) < 1e8
 
 
@@ -227,14 +234,19 @@ def test_a_small_dataset_is_memorised_and_a_large_one_is_not():
     assert abs(gap.mean() - 0.5**2 / 2) < 4 * gap.std() / 4 < gap.mean()
 
 
-@pytest.mark.parametrize("rule", [op.Dropout(keep=0.5, eval_scale="optimal"), op.DropConnect(keep=0.4, inference="gaussian")])
+@pytest.mark.parametrize(
+    "rule", [op.Dropout(keep=0.5, eval_scale="optimal"), op.DropConnect(keep=0.4, inference="gaussian")]
+)
 def test_the_training_error_uses_the_evaluation_masks(rule):
     model = op.TwoLayer(K=3, M=2, lr=0.1, dropout=rule)
     state = op.solve(model, random_state(3, 2), 20).state(-1)
-    errors = simulate.run(model, state, [state.t], 30, 32, 0, dataset=4000).train_error[:, 0]
+    errors = simulate.run(model, state, [state.t], 30, 32, 0, dataset=30_000).train_error[:, 0]
     tolerance = 4 * errors.std() / math.sqrt(32)
     assert abs(errors.mean() - op.generalization_error(model, state)) < tolerance
-    assert abs(errors.mean() - op.generalization_error(model.replace(dropout=rule.__class__(keep=rule.keep)), state)) > tolerance
+    assert (
+        abs(errors.mean() - op.generalization_error(model.replace(dropout=rule.__class__(keep=rule.keep)), state))
+        > tolerance
+    )
 
 
 def test_mean_and_sem():

@@ -103,7 +103,10 @@ def test_the_solver_does_not_step_over_a_brief_change(kind):
 
 def test_a_continued_solve_equals_one_in_one_piece():
     model = MODEL.replace(lr=op.Schedule([0, 80], [1, 0.1]), dropout=op.Dropout(keep=op.Schedule.curriculum(0.6, 0.05)))
-    whole, rest = op.solve(model, START, [30, 60, 100]), op.solve(model, op.solve(model, START, 30).state(-1), [60, 100])
+    whole, rest = (
+        op.solve(model, START, [30, 60, 100]),
+        op.solve(model, op.solve(model, START, 30).state(-1), [60, 100]),
+    )
     np.testing.assert_allclose(rest.eg, whole.eg[1:], rtol=1e-6)
     np.testing.assert_allclose(flat(rest.state(-1)), flat(whole.state(-1)), atol=1e-7)
 

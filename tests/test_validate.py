@@ -34,7 +34,9 @@ def test_default_settings_reject_a_wrong_theory(mistake):
         assert_agrees(MODEL, START, 10, theory=wrong)
 
 
-@pytest.mark.parametrize(("name", "family", "at"), [("eg", "eg", ()), ("Q", "Q", (1, 2)), ("R", "R", (3, 0)), ("w", "w", (2,))])
+@pytest.mark.parametrize(
+    ("name", "family", "at"), [("eg", "eg", ()), ("Q", "Q", (1, 2)), ("R", "R", (3, 0)), ("w", "w", (2,))]
+)
 def test_an_error_of_the_reported_size_is_seen_and_located(name, family, at):
     theory = op.solve(MODEL, START, [0.0123, 1 / 3, math.pi, 5])  # times between updates
     report = assert_agrees(MODEL, START, theory=theory, N=16_000)
@@ -48,7 +50,9 @@ def test_an_error_of_the_reported_size_is_seen_and_located(name, family, at):
 def test_split_replicas_are_inconclusive():
     model = op.TwoLayer(K=2, M=2, lr=1, lr_w=0)
     with pytest.warns(op.SymmetryWarning):
-        report = simulate.validate(model, op.State(np.eye(2), np.zeros((2, 2)), np.eye(2), [1, 1], [1, 1]), 400, N=4000, rng=0)
+        report = simulate.validate(
+            model, op.State(np.eye(2), np.zeros((2, 2)), np.eye(2), [1, 1], [1, 1]), 400, N=4000, rng=0
+        )
     assert report.verdict == "inconclusive"
     assert "have split" in report.reason
     assert "end at t" in report.reason
@@ -73,7 +77,9 @@ def test_the_seed_replays_a_report():
     assert simulate.validate(MODEL, START, 1, N=1600, rng=first.seed) == first
 
 
-@pytest.mark.parametrize("noise", [lambda rng, size: rng.standard_normal(size), lambda rng, size: rng.chisquare(1, size) - 1])
+@pytest.mark.parametrize(
+    "noise", [lambda rng, size: rng.standard_normal(size), lambda rng, size: rng.chisquare(1, size) - 1]
+)
 def test_the_tolerance_covers_bias_and_skew(noise):
     rng, sizes, trials, alpha = np.random.default_rng(0), (100, 400, 1600), 40_000, 1e-3
     samples = [1 + 30 / N + 5000 / N**2 + noise(rng, (64, trials)) / math.sqrt(N) for N in sizes]
@@ -85,7 +91,15 @@ def test_the_tolerance_covers_bias_and_skew(noise):
 @pytest.mark.parametrize(
     ("changes", "options"),
     [
-        ({"activation": "relu", "lr": 0.2, "dropout": op.Dropout(keep=0.5, sampling="fixed"), "constraint": "sphere"}, {}),
+        (
+            {
+                "activation": "relu",
+                "lr": 0.2,
+                "dropout": op.Dropout(keep=0.5, sampling="fixed"),
+                "constraint": "sphere",
+            },
+            {},
+        ),
         ({"activation": "leaky_relu", "lr": 0.2, "weight_decay": 0.1, "readout_update": "field"}, {}),
         ({"activation": "gelu", "teacher_activation": "tanh", "batch": 3}, {}),
         ({"activation": "softplus", "lr": op.Schedule([0, 2], [0.4, 0.1]), "lr_w": 0}, {}),

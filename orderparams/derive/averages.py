@@ -9,8 +9,8 @@ from . import gaussian
 from .gaussian import Expr, Factor, Matrix, x
 from .update import AVERAGES
 
-# Above this degree a polynomial's E[g'g'gg] has so many terms that quadrature, which is exact for it, is faster.
-MAX_DEGREE = 12
+# Above this degree a polynomial's E[g'g'gg] takes minutes to compile, so it goes by quadrature.
+MAX_DEGREE = 10
 
 _CLOSED_FORMS = {
     "erf": gaussian.erf_average,

@@ -1,6 +1,8 @@
 """Writes the terms of `update` and the averages of a two-layer model as equations with indices."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import sympy as sp
@@ -31,7 +33,10 @@ def two_layer_equations(model: TwoLayer) -> Equations:
         symbols |= {each: averaged[each][i, other] for each in update.TWO_POINT}
         joint = {"m_ia": m[i, other], "m_ik": m[i, k], "m_ikab": m[i, k, a, b]}
         symbols |= joint if hidden else dict.fromkeys(joint, sp.S.One)
-        return update.terms()[name].xreplace(printed | {sp.Symbol(key): value for key, value in symbols.items()})
+        formula = update.terms()[name]
+        return formula.xreplace(
+            printed | {each: symbols[str(each)] for each in formula.free_symbols if str(each) in symbols}
+        )
 
     def dQ(i: Expr, k: Expr) -> Expr:
         return term("Q_rate", Q=Q[i, k], D=D[i, k], G_ik=G[i, k], G_ki=G[k, i])
@@ -54,8 +59,9 @@ def two_layer_equations(model: TwoLayer) -> Equations:
             (Q[a, b], (a < K) & (b < K)), (R[a, b - K], a < K), (R[b, a - K], b < K), (T[a - K, b - K], True)
         ),
     }
+    names = (sp.IndexedBase(f"Lambda_{j}") for j in itertools.count())
     for name, base in averaged.items():
-        definitions |= _average(model, name, base, C if not inputs else sp.IndexedBase("Sigma"))
+        definitions |= _average(model, name, base, sp.IndexedBase("Sigma") if inputs else C, names)
     definitions |= _hidden_moments(hidden, K) if hidden else {}
     definitions |= _input_moments(inputs, K) if inputs else {}
     return Equations(
@@ -75,7 +81,7 @@ def _only_used(definitions: list[Any], expressions: list[Expr]) -> list[Any]:
     return [each for each in definitions if each in used]
 
 
-def _average(model: TwoLayer, name: str, base: Any, covariance: Any) -> dict[Expr, Expr]:
+def _average(model: TwoLayer, name: str, base: Any, covariance: Any, names: Iterator[Any]) -> dict[Expr, Expr]:
     """Define one of the Gaussian averages, in closed form if it has one."""
     orders = update.AVERAGES[name]
     indices = (i, k, a, b) if len(orders) == 4 else (i, a)
@@ -97,13 +103,12 @@ def _average(model: TwoLayer, name: str, base: Any, covariance: Any) -> dict[Exp
     matrix = sp.Matrix(len(orders), len(orders), lambda j, h: entries[min(j, h), max(j, h)])
     formula = averages.average(name, *model.activations, matrix, flags)
     formula = formula.replace(gaussian.held, lambda x: x).replace(gaussian.cosine, lambda x, p, q: x / sp.sqrt(p * q))
-    names = (sp.IndexedBase(f"Lambda_{name}{j}")[indices] for j in range(10**6))
     parts, (short,) = (
         sp.cse([formula], sp.numbered_symbols("part")) if sp.count_ops(formula) > _LONG else ([], [formula])
     )
     real = {entry: covariance[indices[j], indices[h]] for (j, h), entry in entries.items()}
     real |= {flag: which for flag, which in zip(flags, of_teacher, strict=True) if flag != 0}
-    real |= {symbol: next(names) for symbol, _ in parts}
+    real |= {symbol: next(names)[indices] for symbol, _ in parts}
     short = short.xreplace(real)
     whole = sp.Integral(short, (gaussian.u, 0, 1)) if formula.has(gaussian.u) else short
     return {base[indices]: whole} | {real[symbol]: part.xreplace(real) for symbol, part in parts}

@@ -32,10 +32,10 @@ WITH_TEACHER, WITH_OTHER, WITH_ITSELF = range(3)
 
 
 def _plackett_rule() -> tuple[Array, Array]:
-    """Gauss–Legendre in the sixth root of u, which resolves the singularity that nearly parallel fields put near 0."""
-    root, weight = np.polynomial.legendre.leggauss(40)
+    """Gauss–Legendre in the 12th root of u, which resolves the singularity that nearly parallel fields put at 0."""
+    root, weight = np.polynomial.legendre.leggauss(56)
     root = (root + 1) / 2
-    return root**6, 3 * root**5 * weight
+    return root**12, 6 * root**11 * weight
 
 
 _NODES, _WEIGHTS = _plackett_rule()

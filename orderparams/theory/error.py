@@ -1,6 +1,7 @@
 """The generalization error, ½E[(teacher − student)²], without label noise and with every mask at its mean."""
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -57,16 +58,19 @@ def errors(
     return result
 
 
-def quadrature_error(trajectory: Any) -> Array:
-    """Return the standard error that quadrature would leave in a simulation's error, at a trajectory's states."""
+def measuring_bias(trajectory: Any) -> tuple[Array, Array]:
+    """Return how far a simulation's coarse quadrature of the error is off at each of a trajectory's states.
+
+    The second array is the standard error of that. Both are zero where nothing is sampled.
+    """
     model = trajectory.model
+    if not theory_of(model).SAMPLED:
+        return np.zeros(len(trajectory.t)), np.zeros(len(trajectory.t))
     vectors = model.join(trajectory.w, trajectory.student), model.join(trajectory.v, trajectory.teacher)
-    state = (trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t)
-    estimates = [
-        errors(model, *state, points=sobol.MEASURING_POINTS, scrambles=range(n, n + 1))
-        for n in range(sobol.SCRAMBLES if theory_of(model).SAMPLED else 0)
-    ]
-    return np.std(estimates, axis=0, ddof=1) / np.sqrt(len(estimates)) if estimates else np.zeros(len(trajectory.t))
+    measure = functools.partial(errors, model, trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t)
+    fine = np.array([measure(scrambles=range(n, n + 1)) for n in range(sobol.SCRAMBLES)])
+    bias = measure(points=sobol.MEASURING_POINTS) - fine.mean(axis=0)
+    return bias, fine.std(axis=0, ddof=1) / np.sqrt(len(fine))
 
 
 def error_on(model: Network, fields: Array, noise: Array, C: Array, vector: Array, teacher: Array, t: float) -> float:

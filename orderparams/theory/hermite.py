@@ -14,7 +14,7 @@ from scipy.special import roots_hermitenorm
 from ..kernels.activation import evaluate
 from ..model.checks import Array
 
-_SIZES = sorted({round(2 ** (n / 3)) for n in range(43)})
+_SIZES = sorted({round(2 ** (n / 3)) for n in range(40)})
 _RADII = (6.5, 7.5, 9, 11, 14, 18, 24)
 
 

@@ -114,13 +114,26 @@ class Integration:
             contextlib.suppress(OutOfRange, QuadratureError, integrate.ODEintWarning),
         ):
             warnings.simplefilter("error", integrate.ODEintWarning)
-            values = integrate.odeint(rate, self.x, times, Dfun=functools.partial(_jacobian, rate), rtol=self.rtol, atol=self.atol, tcrit=[end], mxstep=_PATIENCE)
+            values = integrate.odeint(
+                rate,
+                self.x,
+                times,
+                Dfun=functools.partial(_jacobian, rate),
+                rtol=self.rtol,
+                atol=self.atol,
+                tcrit=[end],
+                mxstep=_PATIENCE,
+            )
             self._record(wanted, values[1:-1])
             self.t, self.x = end, values[-1]
         return self.t == end
 
-    def _by_steps(self, method: Any, rate: Any, wanted: Array, end: float, budget: float = math.inf, **more: Any) -> None:
-        solver = method(lambda t, x: rate(x, t).copy(), self.t, self.x.copy(), end, rtol=self.rtol, atol=self.atol, **more)
+    def _by_steps(
+        self, method: Any, rate: Any, wanted: Array, end: float, budget: float = math.inf, **more: Any
+    ) -> None:
+        solver = method(
+            lambda t, x: rate(x, t).copy(), self.t, self.x.copy(), end, rtol=self.rtol, atol=self.atol, **more
+        )
         start, covered, steps = self.t, 0.0, 0
         while solver.status == "running" and solver.nfev < budget:
             with warnings.catch_warnings(action="ignore"):  # a failure is reported below

@@ -30,7 +30,8 @@ from . import moments, sobol
 from .system import OutOfRange, System
 
 SAMPLED = True
-_ERROR_POINTS, _MOST_ERROR_POINTS = 2**14, 2**16
+# By default the error averages over this many steps of sequences. `points=` can raise it only so far.
+_ERROR_STEPS, _MOST_ERROR_POINTS = 2**18, 2**17
 # The error of a solution is estimated from at most this many slices of each scramble.
 _SAMPLE_SLICES = 8
 _FIRST_POINTS, _MOST_NUMBERS = 2**13, 2**27
@@ -200,7 +201,8 @@ def output_moments(
 ) -> Array:
     """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's scale."""
     (K, M), evaluate, result = model.rows, _Outputs(model), np.zeros((len(gram), 2, 2))
-    z = sobol.variates(points or _ERROR_POINTS, ((model.length * (K + M), True),))[scrambles.start : scrambles.stop]
+    points = points or sobol.check_points(max(_ERROR_STEPS // model.length, sobol.MEASURING_POINTS))
+    z = sobol.variates(points, ((model.length * (K + M), True),))[scrambles.start : scrambles.stop]
     parts = z.reshape(-1, model.length, K + M, z.shape[-1])
     y, d = (padded(model.length, rows, z.shape[-1], dtype=np.float32) for rows in (K, M))
     for n, C in enumerate(gram):

@@ -115,7 +115,9 @@ class Equations(System):
         beyond, shift, mirrored = np.zeros_like(C), np.zeros_like(x), np.empty_like(rate)
         beyond[:K, :K] = (vectors * np.minimum(values, 0)) @ vectors.T
         shift[:-K] = beyond[self.upper]
-        size += 0 * (self._inside(options, arrays, x - shift, rate) + self._inside(options, arrays, x - 2 * shift, mirrored))
+        size += 0 * (
+            self._inside(options, arrays, x - shift, rate) + self._inside(options, arrays, x - 2 * shift, mirrored)
+        )
         rate += rate - mirrored
         return size
 

@@ -133,7 +133,9 @@ def execute(flags: argparse.Namespace) -> int:
     _check_output(flags.output)
     check_sizes(model, flags.validate_N)
     checks.count("validate-replicas", flags.validate_replicas, 2)
-    excuse = "gradient flow cannot be simulated" if flow else "the theory is for fresh examples" if flags.dataset else None
+    excuse = (
+        "gradient flow cannot be simulated" if flow else "the theory is for fresh examples" if flags.dataset else None
+    )
     results: dict[str, Any] = {}
     try:
         results["theory"] = _theory(flags, model, start, t)
