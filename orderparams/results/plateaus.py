@@ -42,6 +42,11 @@ def _stay(t: Array, y: Array, at: int, band: float) -> tuple[float, float]:
     return float(start[0]), float(end[0])
 
 
+def _scatter(y: Array) -> float:
+    """Return the standard deviation of white noise on a smooth curve, from the median of its third differences."""
+    return float(np.median(np.abs(np.diff(y, 3)))) / (0.6745 * math.sqrt(20)) if len(y) > 3 else 0.0
+
+
 def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool = False) -> list[Plateau]:
     """Return the plateaus of a learning curve, in order of time.
 
@@ -53,7 +58,8 @@ def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool =
     trajectory
         A solution, or one replica such as ``runs[0]``. It needs at least four outputs on a plateau.
     tolerance
-        The relative change of the error that ends a plateau. Raise it above the fluctuations of a noisy run.
+        The relative change of the error that ends a plateau. On a noisy curve it is at least four times the scatter
+        between outputs.
     unfinished
         Also return a level on which the curve ends. The curve alone cannot tell that from convergence;
         `fixed_point` can.
@@ -69,6 +75,7 @@ def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool =
     real = real[np.linspace(0, len(real) - 1, min(len(real), _MOST_OUTPUTS)).astype(int)]
     t, floor = trajectory.t[real], _FLOOR * trajectory.eg[real].max()
     y = np.log(np.maximum(trajectory.eg[real], floor))
+    band = max(band, 4 * _scatter(y[trajectory.eg[real] > floor]))
 
     stays = np.array([_stay(t, y, at, band) for at in range(len(t))])
     lengths = np.log(np.maximum(stays[:, 1] - stays[:, 0], 1e-300))
@@ -79,7 +86,7 @@ def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool =
 
     found: list[Plateau] = []
     for peak in peaks[np.argsort(-lengths[peaks])]:
-        level = np.median(np.interp(np.linspace(*stays[peak], 101), t, y))
+        level = np.median(np.interp(np.linspace(stays[peak, 0], stays[peak, 1], 101), t, y))
         inside = np.flatnonzero((t >= stays[peak, 0]) & (t <= stays[peak, 1]))
         start, end = stays[inside[np.abs(y[inside] - level).argmin()]].tolist()
         long = ((t >= start) & (t <= end)).sum() >= _LEAST_OUTPUTS and end - start >= _LEAST_SHARE * (end - t[0])

@@ -1,11 +1,10 @@
 """Fixed points of the equations, their eigenvalues, and the rate at which they lose stability."""
 
-import contextlib
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import interpolate, optimize
 from scipy.sparse import csgraph
 
 from ..model import schedule
@@ -20,7 +19,7 @@ from .system import OutOfRange
 
 _MOST_COORDINATES = 3000
 # While following a point over rates: the relative move that is a jump to another one, and the growth that is unbounded.
-_JUMP, _FAR = 0.25, 100
+_JUMP, _FAR = 0.25, 2000
 
 
 class FixedPointError(ArithmeticError):
@@ -91,7 +90,7 @@ def fixed_point(model: TwoLayer, guess: State) -> FixedPoint:
             raise _not_found(f"among physical states the drift fell no lower than {np.abs(point.rate).max():.3g}")
         return _describe(chart, point, guess)
     except (OutOfRange, QuadratureError) as cause:
-        raise _not_found(str(cause) or "the drift overflows") from None
+        raise _not_found(str(cause) or "the drift overflows") from cause
 
 
 def _not_found(reason: str) -> FixedPointError:
@@ -140,41 +139,53 @@ def critical_lr(model: TwoLayer, state: State) -> float:
     The search starts from ``model.lr``, and follows a point that moves with the rate. `lr_w` follows `lr` if it is
     None, and otherwise keeps its value. The result is infinite for a point that stays stable, as in gradient flow.
 
+    Under label noise or dropout the point often stays stable while its norm diverges at a finite rate. That rate is
+    extrapolated: to about 1% with a frozen readout, and more roughly without.
+
     Raises
     ------
     FixedPointError
-        If there is no fixed point near `state`, if it is unstable at every rate, or if it moves off to infinity.
+        If there is no fixed point near `state`, if it is unstable at every rate, or if it outgrows quadrature.
     """
     kinds.check(model, state)
     if (lr := float(schedule.at(model.lr, state.t))) == 0:
         raise ValueError("lr=0 gives the search for the critical rate nowhere to start; give a rate above 0")
     lr, point = _stable_below(model, lr, fixed_point(model.replace(lr=lr), state))
-    start, first_size, growth = lr, size(point.state.gram), 0.5
+    path, growth = [(size(point.state.gram), lr)], 0.5
     while growth > 1e-9:
-        if lr > 1e6 * max(start, 1):
+        if lr > 1e6 * max(path[0][1], 1):
             return math.inf
-        if size(point.state.gram) > _FAR * first_size:
-            raise FixedPointError(
-                f"the fixed point is still stable at lr={lr:.4g}, but has grown to Q={point.state.Q.max():.3g}: it "
-                "moves off to infinity and has no critical rate. Set noise_std=0, or add weight_decay"
-            )
+        if path[-1][0] > _FAR * path[0][0]:
+            return _asymptote(path)
         higher = lr * (1 + growth)
         if (found := _follow(model, higher, point)) is None:
             growth /= 4
         elif found.stable:
             lr, point, growth = higher, found, min(1.5 * growth, 1)
+            path.append((size(point.state.gram), lr))
         else:
             return _crossing(model, lr, higher, point)
     return lr
 
 
+def _asymptote(path: list[tuple[float, float]]) -> float:
+    """Return the rate at which the size diverges as a power law, by Aitken's rule. `path` holds (size, lr)."""
+    sizes, rates = np.transpose(path)
+    last = sizes > sizes[-1] / 20
+    first, second, third = interpolate.CubicSpline(np.log(sizes[last]), rates[last])(np.log(sizes[-1] / [9, 3, 1]))
+    ratio = (third - second) / (second - first)
+    return float(third + (third - second) * ratio / (1 - ratio)) if ratio < 1 else math.inf
+
+
 def _follow(model: TwoLayer, lr: float, point: FixedPoint) -> FixedPoint | None:
     """Return the same fixed point at another rate, or None if there is none close by."""
-    with contextlib.suppress(FixedPointError):
+    try:
         found = fixed_point(model.replace(lr=lr), point.state)
-        if found.distance < _JUMP * size(point.state.gram):
-            return found
-    return None
+    except FixedPointError as error:
+        if isinstance(error.__cause__, QuadratureError):  # the point may well exist, so this is no answer
+            raise FixedPointError(f"cannot follow the fixed point to lr={lr:.4g}: {error.__cause__}") from None
+        return None
+    return found if found.distance < _JUMP * size(point.state.gram) else None
 
 
 def _stable_below(model: TwoLayer, lr: float, point: FixedPoint) -> tuple[float, FixedPoint]:

@@ -80,7 +80,7 @@ def _in_range(chart: Chart, z: Array, limit: float) -> bool:
 
 
 def _chord(chart: Chart, z: Array, rate: Array, inverse: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield a few steps with one inverse. The later ones make up for curvature, and for what the cone's edge cuts off."""
+    """Yield a few steps with one inverse. The later ones make up for curvature, and for the cone's edge."""
     for _ in range(3):
         step = -inverse @ rate
         z = chart.move(z, step / max(1.0, np.abs(step).max() / (_NEWTON_STEP * size(z))))

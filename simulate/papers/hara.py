@@ -140,7 +140,7 @@ def judge(results: dict[str, list[Run]]) -> list[Claim]:
             f"the solution has {solution(5).zero_modes} zero modes",
         ),
         claim(
-            "Fig. 6: under dropout, every R reaches ±1 (within 0.1)",
+            "Fig. 6: under dropout, every R reaches ±1 (within 0.1, by the end)",
             "near t = 10,000",
             lambda run: arrival(run[6]) <= END,
             ("t = {:,.0f}", lambda run: arrival(run[6])),

@@ -57,7 +57,7 @@ def best_keep(replicas: int) -> Claim:
         "The best keep for t = 5 at σ = 0.3, with the output scaled by keep",
         "0.68 to 0.69",
         f"{theory:.4f} ({rescaled:.4f} with the optimal scale)",
-        f"{mean:.3f} ± {sem:.3f}",
+        f"{mean:.4f} ± {sem:.4f}",
         verdict(0.68 <= theory <= 0.69 and 0.68 - 3 * sem <= mean <= 0.69 + 3 * sem),
     )
 
@@ -84,6 +84,8 @@ def against_width(ax: Axes) -> Claim:
     keeps = [op.optimal_keep(flow, zero(flow.K), t=1000, bounds=(0.5, 1)) for flow in flows]
     ax.semilogx(sizes, keeps, color=op.PALETTE[0], marker=".", label="theory")
     ax.axhline(11 / 12, color=op.PALETTE[-1], linewidth=1, linestyle=":", label="11/12")
+    ax.set_xticks(sizes, map(str, sizes))
+    ax.minorticks_off()
     ax.set(xlabel="$K$", ylabel="best keep on the plateau, small rate")
     return Claim(
         "The plateau's best keep at a small rate, for K = 2 and for large K",
@@ -110,7 +112,7 @@ def best_schedule(keep_ax: Axes, error_ax: Axes, replicas: int) -> Claim:
         error_ax.plot(times, curve.eg, color=colour, label=name)
         error_ax.plot(run.t, run.mean().eg, "o", color=colour, markerfacecolor="none")
     keep_ax.set(xlabel="$t$", ylabel=r"keep, at $\sigma = 0.3$")
-    error_ax.set(xlabel="$t$", ylabel=r"$\varepsilon$, optimal scale", ylim=(0.03, 0.07))
+    error_ax.set(xlabel="$t$", ylabel=r"$\varepsilon$, optimal scale", xlim=(1.4, 5.1), ylim=(0.03, 0.08))
     theory, mean = [curve.eg[-1] for curve in curves], [run.mean().eg[-1] for run in runs]
     sem = math.hypot(runs[1].sem().eg[-1], runs[2].sem().eg[-1])
     return Claim(

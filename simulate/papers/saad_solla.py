@@ -35,7 +35,7 @@ def gradient_flow() -> list[Claim]:
     point = plateau(MODEL)
     *theories, finite = ([p.state.Q.mean(), p.state.R.mean(), p.eg, p.eigenvalues[0].real] for p in [*points, point])
 
-    nudged = point.state.replace(R=point.state.R + 0.005 * np.array([[1, -1], [-1, 1]]))
+    nudged = point.state.replace(R=point.state.R + 0.005 * np.array([[1, -1], [-1, 1]]), t=0)
     runs = simulate.run(MODEL, nudged, t=[10, 20], N=10**5, replicas=32, rng=0)
     split = runs.R[..., 0, 0] + runs.R[..., 1, 1] - runs.R[..., 0, 1] - runs.R[..., 1, 0]
     growth = np.log(split[:, 1] / split[:, 0]) / 10
@@ -62,7 +62,7 @@ def gradient_flow() -> list[Claim]:
 def critical_rates(ax: Axes) -> list[Claim]:
     claims, sizes = [], np.arange(1, 6)
     published = np.pi * math.sqrt(3) / (sizes - 1 + 3 / math.sqrt(5))
-    for K, value in zip(sizes, published, strict=True):
+    for K, value in zip(sizes.tolist(), published, strict=True):
         model, solution = MODEL.replace(K=K, M=K), op.State(np.eye(K), np.eye(K), np.eye(K), np.ones(K), np.ones(K))
         critical = op.critical_lr(model, solution)
         near = solution.replace(Q=solution.Q + 1e-4)
@@ -82,6 +82,20 @@ def critical_rates(ax: Axes) -> list[Claim]:
     ax.plot(sizes, published, color=op.PALETTE[-1], linewidth=1, label=r"$\pi\sqrt{3}/(K-1+3/\sqrt{5})$", zorder=0)
     ax.set(xlabel="$K = M$", ylabel="critical rate", xticks=sizes)
     return claims
+
+
+def large_sizes() -> Claim:
+    point = plateau(MODEL)
+    curves = [op.solve(MODEL, MODEL.initial_state(N, 0), t=500) for N in (10**8, 10**12)]
+    first, second = (op.escape_times(curve, below=point.eg / 2) for curve in curves)
+    published, slope = 1 / (2 * point.eigenvalues[0].real), (second - first) / math.log(10**4)
+    return Claim(
+        "The plateau lasts ln N / (2·escape rate) plus a constant (Biehl, Riegler and Wöhler): N = 10⁸ to 10¹², to 1%",
+        f"slope {published:.2f}",
+        f"slope {slope:.2f}",
+        "none",
+        "holds" if abs(slope / published - 1) < 0.01 else "does not hold",
+    )
 
 
 def plateau_lengths(curves: Axes, ax: Axes, replicas: dict[int, int]) -> Claim:
@@ -107,7 +121,7 @@ def plateau_lengths(curves: Axes, ax: Axes, replicas: dict[int, int]) -> Claim:
     ax.set(xlabel="$N$", ylabel="mean escape time")
     agree = [abs(fitted / slope - 1) < 0.05, abs(measured - slope) < 3 * error]
     return Claim(
-        "The plateau lasts ln N / (2·escape rate) plus a constant (Biehl, Riegler and Wöhler); K = 2, lr = 1",
+        f"The same from N = {sizes[0]:,} to {sizes[-1]:,}, to 5%",
         f"slope {slope:.2f}",
         f"slope {fitted:.2f}",
         f"slope {measured:.2f} ± {error:.2f}",
@@ -117,7 +131,7 @@ def plateau_lengths(curves: Axes, ax: Axes, replicas: dict[int, int]) -> Claim:
 
 def main(folder: Path, replicas: dict[int, int] = REPLICAS) -> list[Claim]:
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")
-    claims = [*gradient_flow(), *critical_rates(axes[2]), plateau_lengths(axes[0], axes[1], replicas)]
+    claims = [*gradient_flow(), *critical_rates(axes[2]), large_sizes(), plateau_lengths(axes[0], axes[1], replicas)]
     for ax in axes:
         ax.legend(frameon=False)
     figure.savefig(folder / "saad-solla.png", dpi=100)

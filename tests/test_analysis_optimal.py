@@ -1,0 +1,137 @@
+"""The best keep probability, and the best schedule."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import orderparams as op
+import simulate
+
+MODEL = op.TwoLayer(K=2, M=1, lr=1, lr_w=0, noise_std=0.3, dropout=op.Dropout(keep=0.5, eval_scale="optimal"))
+START = MODEL.initial_state(1000, 0, scale=0.1)
+
+
+def with_keep(model, keep):
+    return model.replace(dropout=model.dropout.replace(keep=keep))
+
+
+def final(model, start=START, t=5):
+    return op.solve(model, start, [t], rtol=1e-10).eg[-1]
+
+
+@pytest.fixture(scope="module")
+def best():
+    return op.optimal_keep(MODEL, START, 5), op.optimal_schedule(MODEL, START, 5)
+
+
+@pytest.mark.parametrize(
+    "rule", [op.Dropout(keep=0.5), op.Dropout(drop=0.5, scaling="inverted"), op.InputDropout(keep=0.5)], ids=repr
+)
+def test_no_keep_beats_the_best(rule):
+    model = MODEL.replace(dropout=rule)
+    keep = op.optimal_keep(model, START, 5)
+    others = [*np.linspace(0.3, 1, 15), keep - 1e-3, min(keep + 1e-3, 1)]
+    assert type(keep) is float
+    assert final(with_keep(model, keep)) <= min(final(with_keep(model, other)) for other in others)
+
+
+def test_the_best_keep_may_be_a_bound():
+    alone = op.TwoLayer(K=1, M=1, lr=1, lr_w=0, dropout=op.Dropout(keep=0.5))
+    assert op.optimal_keep(alone, alone.initial_state(100, 0), 20) == 1
+    assert op.optimal_keep(MODEL, START, 5, bounds=(0.1, 0.4)) == 0.4
+
+
+def test_one_rule_of_several_is_tuned():
+    model = MODEL.replace(dropout=[op.InputDropout(keep=1), MODEL.dropout])
+    assert op.optimal_keep(model, START, 5, rule=1) == pytest.approx(op.optimal_keep(MODEL, START, 5), abs=1e-5)
+
+
+def test_diverging_values_are_passed_over():
+    model = MODEL.replace(activation="linear", lr=0.3, dropout=op.Dropout(keep=0.5, scaling="inverted"))
+    with pytest.raises(op.DivergenceError):
+        final(with_keep(model, 0.01))
+    assert op.optimal_keep(model, START, 5) > 0.5
+    with pytest.raises(op.DivergenceError, match="every value"):
+        op.optimal_keep(model.replace(lr=10), START, 5)
+
+
+def test_no_step_of_the_schedule_can_be_improved(best):
+    keep, schedule = best
+    lowest = final(with_keep(MODEL, schedule))
+    assert lowest < 0.97 * final(with_keep(MODEL, keep))
+    for change in np.vstack([np.eye(10), -np.eye(10)]):
+        other = op.Schedule(schedule.t, np.clip(schedule.value + 0.02 * change, 0, 1), "step")
+        assert final(with_keep(MODEL, other)) > lowest * (1 - 1e-7)
+
+
+def test_simulation_confirms_the_gain_of_the_schedule(best):
+    keep, schedule = best
+    backwards = op.Schedule(schedule.t, schedule.value[::-1], "step")
+    constant, *others = (
+        simulate.run(with_keep(MODEL, each), START, [5], N=1000, replicas=256, rng=n)
+        for n, each in enumerate([keep, schedule, backwards])
+    )
+    gains = [(constant.mean().eg - runs.mean().eg) / np.hypot(constant.sem().eg, runs.sem().eg) for runs in others]
+    assert gains[0] > 5
+    assert gains[1] < -5
+
+
+def test_the_best_rate_of_a_linear_unit_is_the_known_one():
+    """dε/dt = −2·lr·ε + lr²(ε + σ²/2) is steepest at lr = ε/(ε + σ²/2), and then t = [−ln ε + σ²/2ε]."""
+    model = op.TwoLayer(K=1, M=1, activation="linear", lr=0.5, lr_w=0, noise_std=0.5)
+    start, floor, end = op.State([[0]], [[0]], [[1]], [1], [1]), 0.125, 0.02
+    t = math.log(0.5 / end) + floor / end - floor / 0.5
+    schedule = op.optimal_schedule(model, start, t, over="lr", knots=12)
+    curve = op.solve(model.replace(lr=schedule), start, [*(np.array(schedule.t) + t / 24), t])
+    assert end < curve.eg[-1] < 1.005 * end
+    np.testing.assert_allclose(schedule.value, curve.eg[:-1] / (curve.eg[:-1] + floor), rtol=0.02)
+
+
+def test_fixed_counts_match_an_exhaustive_search():
+    model = MODEL.replace(K=4, dropout=op.Dropout(keep=0.5, sampling="fixed", eval_scale="optimal"))
+    start, counts = model.initial_state(1000, 0, scale=0.1), [0.25, 0.5, 0.75, 1]
+
+    def error(keep):
+        return final(with_keep(model, keep), start)
+
+    assert op.optimal_keep(model, start, 5) == min(counts, key=error)
+    schedules = [op.Schedule([0, 0.5, 2], values, "step") for values in itertools.product(counts, repeat=3)]
+    found = op.optimal_schedule(model, start, 5, knots=[0, 0.5, 2, 5])
+    assert found == min(schedules, key=error)
+    assert len(set(found.value)) > 1
+
+
+def test_a_later_start_with_bounds_and_another_schedule():
+    model, start = MODEL.replace(lr=op.Schedule([2, 4], [1, 1.5])), START.replace(t=1)
+    schedule = op.optimal_schedule(model, start, 6, knots=3, bounds=(0.6, 0.9))
+    assert schedule.t[0] == 1
+    assert 0.6 <= min(schedule.value) < max(schedule.value) <= 0.9
+    keep = op.optimal_keep(model, start, 6, bounds=(0.6, 0.9))
+    assert final(with_keep(model, schedule), start, 6) < final(with_keep(model, keep), start, 6)
+
+
+def test_a_symmetric_start_warns_once():
+    with pytest.warns(op.SymmetryWarning) as caught:
+        op.optimal_schedule(MODEL, MODEL.initial_state(10, 0, scale=0), 5, knots=2)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (MODEL.replace(dropout=None), {}, "no dropout rule"),
+        (MODEL.replace(dropout=[MODEL.dropout] * 2), {}, "say which"),
+        (MODEL.replace(dropout=op.Dropout(keep=1, sampling="fixed")), {"bounds": (0.6, 0.9)}, "no whole number"),
+        (MODEL, {"over": "noise"}, "choose from"),
+        (MODEL, {"over": "lr", "rule": 0}, "leave out"),
+        (MODEL, {"bounds": (0.5, 2)}, "no range"),
+        (MODEL, {"knots": 0}, "out of range"),
+        (MODEL, {"knots": [0, 9]}, "from 0 to 5"),
+        (MODEL, {"t": 0}, "not after"),
+    ],
+)
+def test_bad_input(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        op.optimal_schedule(model, START, **{"t": 5} | options)
