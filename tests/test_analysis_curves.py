@@ -67,6 +67,13 @@ def test_the_plateau_of_a_solution_is_its_saddle_on_any_grid(t):
     assert op.escape_times(solved) == found.end
 
 
+@pytest.mark.parametrize(("N", "outputs"), [(100, 2001), (1000, 201)])
+def test_fluctuations_do_not_split_a_simulated_plateau(N, outputs):
+    starts = [MODEL.initial_state(N, seed) for seed in range(16)]
+    replicas = simulate.run(MODEL, starts, np.linspace(0, 400, outputs), N, rng=0)
+    assert [len(op.plateaus(replica)) for replica in replicas] == [1] * 16
+
+
 def test_plateaus_last_ln_N_over_twice_the_escape_rate():
     curves = [op.solve(MODEL, MODEL.initial_state(N, 0), np.linspace(0, 500, 1001)) for N in (10**6, 10**10)]
     first, second = (op.escape_times(each, below=0.005) for each in curves)

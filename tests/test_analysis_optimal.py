@@ -112,6 +112,15 @@ def test_a_later_start_with_bounds_and_another_schedule():
     assert final(with_keep(model, schedule), start, 6) < final(with_keep(model, keep), start, 6)
 
 
+def test_a_recurrent_model_of_one_step_has_the_best_keep_of_a_two_layer_one():
+    settings = {"K": 2, "M": 1, "lr": 0.5, "lr_w": 0, "noise_std": 1, "dropout": op.Dropout(keep=1, sampling="fixed")}
+    plain, recurrent = op.TwoLayer(activation="linear", **settings), op.Recurrent(cell="linear", length=1, **settings)
+    start = recurrent.initial_state(100, 0)
+    assert op.optimal_keep(recurrent, start, 3) == op.optimal_keep(plain, plain.initial_state(100, 0), 3) == 0.5
+    with pytest.raises(TypeError, match="use optimal_keep"):
+        op.optimal_schedule(recurrent, start, 3)
+
+
 def test_a_symmetric_start_warns_once():
     with pytest.warns(op.SymmetryWarning) as caught:
         op.optimal_schedule(MODEL, MODEL.initial_state(10, 0, scale=0), 5, knots=2)

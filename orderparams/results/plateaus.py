@@ -17,7 +17,8 @@ _CONTRAST = 3
 _LEAST_OUTPUTS, _LEAST_SHARE = 4, 0.05
 # Errors this far below the curve's largest are the solver's own.
 _FLOOR = 1e-9
-_MOST_OUTPUTS = 4000
+# Longer curves are thinned. On a finer grid a simulation's fluctuations are smooth, and would pass for plateaus.
+_MOST_OUTPUTS, _MOST_SIMULATED = 4000, 201
 
 
 class Plateau(NamedTuple):
@@ -72,7 +73,8 @@ def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool =
     real = np.flatnonzero(np.isfinite(trajectory.eg) & ~(trajectory.t > trajectory.stopped_at))
     if len(real) < _LEAST_OUTPUTS or not trajectory.eg[real].any():
         return []
-    real = real[np.linspace(0, len(real) - 1, min(len(real), _MOST_OUTPUTS)).astype(int)]
+    most = _MOST_OUTPUTS if trajectory.N is None else _MOST_SIMULATED
+    real = real[np.linspace(0, len(real) - 1, min(len(real), most)).round().astype(int)]
     t, floor = trajectory.t[real], _FLOOR * trajectory.eg[real].max()
     y = np.log(np.maximum(trajectory.eg[real], floor))
     band = max(band, 4 * _scatter(y[trajectory.eg[real] > floor]))
@@ -96,7 +98,23 @@ def plateaus(trajectory: Trajectory, tolerance: float = 0.05, unfinished: bool =
             long &= end - start >= (end - t[0]) / _CONTRAST
         if long and counts and all(end <= other.start or start >= other.end for other in found):
             found.append(Plateau(start, end, math.exp(level)))
-    return sorted(found)
+    return _joined(sorted(found), t, y, 3 * band)
+
+
+def _joined(found: list[Plateau], t: Array, y: Array, margin: float) -> list[Plateau]:
+    """Join the parts of a plateau that a fluctuation has split. The longer part gives the level."""
+    whole = found[:1]
+    for part in found[1:]:
+        level = max(whole[-1], part, key=_length).eg
+        between = np.r_[math.log(whole[-1].eg), y[(t > whole[-1].end) & (t < part.start)], math.log(part.eg)]
+        if np.abs(between - math.log(level)).max() < margin:
+            part = Plateau(whole.pop().start, part.end, level)
+        whole.append(part)
+    return whole
+
+
+def _length(plateau: Plateau) -> float:
+    return plateau.end - plateau.start
 
 
 def _falls(later: Array, level: float) -> bool:
@@ -127,7 +145,7 @@ def escape_times(result: Ensemble | Trajectory, below: float | None = None) -> A
 
 def _end_of_longest(trajectory: Trajectory) -> float:
     found = plateaus(trajectory)
-    return max(found, key=lambda plateau: plateau.end - plateau.start).end if found else math.nan
+    return max(found, key=_length).end if found else math.nan
 
 
 def _first_below(trajectory: Trajectory, below: float) -> float:

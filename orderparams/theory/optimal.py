@@ -189,7 +189,7 @@ def _descend(steps: _Steps, control: _Control, values: Array) -> Array:
         bounds=[(control.low / unit, control.high / unit)] * len(values),
         options={"eps": 1e-4, "ftol": 1e-8, "maxiter": 200},
     )
-    return min(values, np.clip(unit * found.x, control.low, control.high), key=steps.cost)
+    return min(values, np.clip((unit * found.x).round(14), control.low, control.high), key=steps.cost)
 
 
 def _search_counts(steps: _Steps, control: _Control, values: Array) -> Array:

@@ -168,7 +168,7 @@ def draw(results: dict[str, list[Run]], folder: Path) -> None:
             for run in runs[:REPLICAS]:
                 ax.semilogy(run[number].t / 1000, run[number].eg.clip(1e-11), color=colour, linewidth=0.6)
     for top, bottom, number in zip(axes[0], axes[-1], FIGURES, strict=True):
-        top.set_title(title(number), fontsize="small")
+        top.set_title(title(number).replace(": ", "\n"), fontsize="medium")
         bottom.set_xlabel("$t$ / 1000")
     figure.savefig(folder / "hara.png", dpi=72)
     plt.close(figure)
