@@ -18,10 +18,12 @@ from ..model.checks import Array
 from ..model.network import DECAY, LR
 from ..model.state import State
 from ..model.two_layer import TwoLayer
-from . import kinds
+from . import hermite, kinds
 
 # The relative error of one drift: by closed forms, by ReLU's integral for D, and by Hermite quadrature.
-ROUNDING, _PLACKETT, _HERMITE = 1e-15, 1e-10, 4e-8
+ROUNDING, _PLACKETT, _HERMITE = 1e-15, 1e-10, hermite.OUTER.tolerances[-1]
+# A rule is chosen for the drift. Its derivative has sharper integrands, and up to this many times the error.
+_SHARPER = 20
 # The first step of a difference, relative to the state; how often it may shrink; and the highest order.
 _FIRST_STEP, _LEVELS, _ORDER = 0.03, 18, 7
 
@@ -166,4 +168,4 @@ class Chart:
             if not going.any():
                 break
             active, previous = active[going], [each[going] for each in row]
-        return best, np.broadcast_to(error[:, None] + self.accuracy * largest, best.shape)
+        return best, np.broadcast_to(error[:, None] + _SHARPER * self.accuracy * largest, best.shape)
