@@ -96,8 +96,8 @@ def run(
             waiting = {pool.submit(job.train, group, bar.update) for group in groups}
             while waiting:
                 finished, waiting = futures.wait(waiting, 0.2, futures.FIRST_EXCEPTION)
-                for each in finished:
-                    each.result()
+                for future in finished:
+                    future.result()
         finally:
             job.cancelled.set()
             pool.shutdown(cancel_futures=True)

@@ -29,7 +29,7 @@ class _MeasuredOnDemand:
             vars(result)["eg"] = result.error(result.v)
         return cast(Array, result if result is None else vars(result)["eg"])
 
-    def __set__(self, result: Any, value: Array | None) -> None:
+    def __set__(self, result: Any, value: Any) -> None:
         vars(result)["eg"] = value
 
 

@@ -174,7 +174,7 @@ def _with_uncertainty(
         sem[name][:reach] = np.std([each[name] for each in curves], axis=0, ddof=1) / math.sqrt(count)
 
     norm = math.sqrt(trajectory.Q.max() * trajectory.T.max())
-    for name, scale in {"eg": trajectory.curves()["eg"].max(), "Q": trajectory.Q.max(), "R": norm}.items():
+    for name, scale in {"eg": trajectory.eg.max(), "Q": trajectory.Q.max(), "R": norm}.items():
         if (swamped := sem[name].reshape(len(packed), -1).max(axis=1) > _SWAMPED * scale + 1e-12).any():
             message = f"the quadrature's error swamps {name} from t={trajectory.t[swamped][0]:g} on; raise points="
             warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -119,7 +119,7 @@ class Equations(System):
             self._inside(options, arrays, x - shift, rate) + self._inside(options, arrays, x - 2 * shift, mirrored)
         )
         rate += rate - mirrored
-        return size
+        return float(size)
 
     def _by_quadrature(self, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
         work, K, L = self._work, self.model.K, len(self._work.gram)
