@@ -181,7 +181,7 @@ def _draw(ax: Axes, result: Result, name: str, group: _Group, variant: int) -> N
     style = _style(result, variant, 1 if len(group.entries) <= 8 else 0.55)
     if _simulated(result):
         style["markevery"] = list(np.unique(np.linspace(0, len(result.t) - 1, _MARKERS).round().astype(int)))
-    ax.plot(result.t, values, color=colour, **style)
+    ax.plot(result.t, values, color=colour, alpha=1 if len(group.entries) <= _MOST_BANDS else 0.4, **style)
     for n in range(values.shape[1] if band is not None and values.shape[1] <= _MOST_BANDS else 0):
         ax.fill_between(result.t, *np.asarray(band)[..., n], color=colour, alpha=0.18, linewidth=0)
     if train_error is not None:
