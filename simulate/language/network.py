@@ -1,0 +1,83 @@
+"""One pass over a window, from tokens to the cross entropy, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from orderparams.kernels.compiler import kernel
+from orderparams.model.checks import Array
+
+from . import loops
+from .buffers import Buffers, add_rows, take_rows
+from .layer import Layer
+from .masks import Sites, by_site
+from .product import Product
+from .weights import Weights
+
+
+class Pass:
+    """An embedding, the layers and a decoder, which start from a zero state.
+
+    After `forward`, `top` is the top layer's h, `on_top` its mask, and `logits` what the decoder makes of them.
+    """
+
+    def __init__(self, weights: Weights, batch: int) -> None:
+        self._weights, self._model, dtype = weights, weights.model, weights.vector.dtype
+        self._scratch, self._scratch_decoder = Buffers(dtype), Buffers(dtype)
+        self.layers = [Layer(weights, depth, batch) for depth in range(self._model.layers)]
+
+    def _embed(self, inputs: Array, sites: Sites) -> tuple[Array, Array | None]:
+        """Return the first layer's inputs. Where no mask tells a token's occurrences apart, it is embedded once."""
+        embedding, on_rows, which = self._weights["embedding.weight"], sites.get((0, "embedding")), None
+        on_inputs = [
+            mask for (layer, site), mask in sites.items() if layer == 0 and site.startswith(("input", "embed"))
+        ]
+        if all(mask.shape[:2] == (1, 1) for mask in on_inputs):
+            distinct, which = np.unique(inputs, return_inverse=True)
+            inputs, which = distinct[None], which.reshape(inputs.shape)
+        self._inputs, self._on_tokens = inputs, None
+        x = self._scratch("embedded", *inputs.shape, embedding.shape[1])
+        take_rows(embedding, inputs, x)
+        if on_rows is not None:
+            self._on_tokens = np.take_along_axis(on_rows[:, 0, 0, 0], inputs, axis=1)[:, :, None]
+            x *= self._on_tokens
+        return x, which
+
+    def forward(self, inputs: Array, targets: Array, masks: Sequence[Array]) -> Array:
+        """Return minus the log of each target's probability. The tokens are (step, row)."""
+        sites = by_site(self._model, masks)
+        x, which = self._embed(inputs, sites)
+        for layer in self.layers:
+            x, which = layer.forward(x, sites, which), None
+
+        on_top, decoder = sites.get((self._model.layers - 1, "output")), self._weights["decoder.weight"]
+        self.top, self.on_top = x, 1.0 if on_top is None else on_top[:, :, 0, 0]
+        self._decoder = Product(decoder, x, on_top, None, 1, self._scratch_decoder)
+        self.logits = self._scratch("logits", *inputs.shape, len(decoder))
+        self._decoder.forward(self.logits)
+        self.logits += self._weights["decoder.bias"]
+        self._probabilities, losses = self._scratch("softmax", *self.logits.shape), self._scratch("loss", inputs.size)
+        self._targets = targets.flatten()
+        flat = (each.reshape(inputs.size, -1) for each in (self.logits, self._probabilities))
+        kernel(loops.softmax, variant=losses.dtype)(self._model.vocabulary, self._targets, *flat, losses)
+        return losses.reshape(inputs.shape)
+
+    def backward(self, share: float, pull_on_logits: Array | None, pull_on_top: Array | None, into: Weights) -> None:
+        """Add the gradient of `share` times the summed cross entropy, and of penalties given as minus their slopes."""
+        d_logits = self._probabilities
+        flat = d_logits.reshape(len(self._targets), -1)
+        flat[np.arange(len(flat)), self._targets] -= 1
+        d_logits *= share
+        if pull_on_logits is not None:
+            d_logits -= pull_on_logits
+        into["decoder.bias"][...] += flat.sum(axis=0)
+        self._decoder.add_gradient(d_logits, into["decoder.weight"])
+        slope = self._scratch("slope", *self.top.shape)
+        self._decoder.backward(d_logits, slope)
+        if pull_on_top is not None:
+            slope -= pull_on_top
+        for layer in reversed(self.layers):
+            slope = layer.backward(slope, into)
+        if self._on_tokens is not None:
+            slope *= self._on_tokens
+        add_rows(into["embedding.weight"], self._inputs, slope)

@@ -1,0 +1,56 @@
+"""Arrays of token numbers: checking them, and cutting them into rows and windows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from orderparams.model.checks import Array
+from orderparams.model.language import LanguageModel
+
+# Merity's windows: how often one is drawn around the full length, the deviation of the draw, and the fewest steps.
+_FULL, _DEVIATION, _FEWEST = 0.95, 5, 5
+
+
+def checked(name: str, value: Any, model: LanguageModel, steps: int = 1) -> Array:
+    """Return a flat array of token numbers that fills `steps` steps of a batch."""
+    fix = "give a flat array of token numbers, such as numpy.unique(list(text), return_inverse=True)[1]"
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{name} is a {type(value).__name__}; {fix}")
+    try:
+        tokens = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is ragged; join its parts into one flat array of token numbers") from None
+    if tokens.size and tokens.dtype.kind not in "iu":
+        raise TypeError(f"{name} holds values of type {tokens.dtype}, not integers; {fix}")
+    if tokens.ndim != 1:
+        raise ValueError(f"{name} has shape {tokens.shape}; {fix}")
+    if (outside := np.flatnonzero((tokens < 0) | (tokens >= model.vocabulary))).size:
+        raise ValueError(
+            f"{name}[{outside[0]}] is {tokens[outside[0]]}, which is out of range; vocabulary={model.vocabulary} "
+            f"allows tokens from 0 to {model.vocabulary - 1}: renumber them, or raise vocabulary"
+        )
+    if len(tokens) <= model.batch * steps:
+        sizes = f"batch={model.batch}" + (f" with length={steps}" if steps > 1 else "")
+        raise ValueError(
+            f"{name} has {len(tokens)} tokens, which is shorter than one batch; {sizes} needs at least "
+            f"{model.batch * steps + 1}: give a longer text, or lower batch{' or length' if steps > 1 else ''}"
+        )
+    return tokens.astype(np.intp, copy=False)
+
+
+def in_rows(tokens: Array, batch: int) -> tuple[Array, Array]:
+    """Return inputs and targets as (step, row). Each row is a stretch of the text, and the remainder is left out."""
+    used = (len(tokens) - 1) // batch * batch
+    return tokens[:used].reshape(batch, -1).T, tokens[1 : used + 1].reshape(batch, -1).T
+
+
+def windows(model: LanguageModel, steps: int, rng: np.random.Generator) -> Iterator[slice]:
+    """Cut `steps` steps into windows. The last takes what is left."""
+    start = 0
+    while start < steps:
+        length = model.length
+        if model.variable_length:
+            length = max(_FEWEST, round(rng.normal(length if rng.random() < _FULL else length / 2, _DEVIATION)))
+        yield slice(start, min(start + length, steps))
+        start += length

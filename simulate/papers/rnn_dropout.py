@@ -1,0 +1,196 @@
+"""Dropout in recurrent networks: one small character-level LSTM under each rule.
+
+It tests three claims of Adrian G's "A review of Dropout as applied to RNNs". Every rule drops a quarter, except in the
+AWD-LSTM recipe, and no setting is tuned for any rule. Rules are compared seed by seed, from the same initial weights.
+"""
+
+import csv
+import multiprocessing
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter
+from numpy.typing import NDArray
+from scipy import stats
+
+import orderparams as op
+import simulate
+from orderparams import machine
+
+from . import Claim
+
+Array = NDArray[Any]
+
+CHARACTERS, FEWEST, HELD_OUT, ALPHABET = 25_000, 2_000, 0.2, 255
+K, EPOCHS, SEEDS, DROP = 96, 30, 5, 0.25
+PIECE, INTACT = 16, 4
+NONE, NAIVE, MOON, UPDATE = "no dropout", "state, each step (naive)", "state, each window (RNNDrop)", "update"
+RULES = {
+    NONE: None,
+    "non-recurrent": op.NonRecurrentDropout(drop=DROP),
+    "variational": op.VariationalDropout(drop=DROP),
+    NAIVE: op.RNNDrop(drop=DROP, per="step"),
+    MOON: op.RNNDrop(drop=DROP),
+    UPDATE: op.RecurrentDropout(drop=DROP),
+    "zoneout": op.Zoneout(drop=DROP),
+    "locked": op.LockedDropout(drop=DROP),
+    "weight drop": op.WeightDrop(drop=DROP),
+    "embedding": op.EmbeddingDropout(drop=DROP),
+    "output": op.Dropout(drop=DROP),
+    "input": op.InputDropout(drop=DROP),
+    "DropConnect": op.DropConnect(drop=DROP),
+}
+
+
+class Outcome(NamedTuple):
+    """The curves and the memory of one run; or of one rule, with the seeds first."""
+
+    training: Array
+    held_out: Array
+    memory: Array
+
+    @property
+    def best(self) -> Any:
+        """The held-out perplexity where early stopping would leave it."""
+        return self.held_out.min(axis=-1)
+
+
+def read(path: Path | None) -> str:
+    """Return the start of a UTF-8 file, or of the language reference that ships with Python."""
+    if path is None:
+        return "".join(topics[name] for name in sorted(topics))[:CHARACTERS]
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(CHARACTERS + 1)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if "\0" in text:
+        raise ValueError(f"{path} holds NUL bytes, as binary and UTF-16 files do; save it as UTF-8 text")
+    if len(text) < FEWEST:
+        raise ValueError(f"{path} has {len(text):,} characters, too few to train on; give at least {FEWEST:,}")
+    if len(text) > CHARACTERS:
+        message = f"using the first {CHARACTERS:,} characters of {path}, so that the model overfits within minutes"
+        warnings.warn(f"{message}; simulate.train_language takes a text of any length", stacklevel=2)
+    return text[:CHARACTERS]
+
+
+def tokenise(text: str) -> Array:
+    """Number the characters from the commonest. Beyond `ALPHABET` they share one token, which bounds the time."""
+    _, tokens, counts = np.unique([ord(each) for each in text], return_inverse=True, return_counts=True)
+    if len(counts) > ALPHABET + 1:
+        warnings.warn(f"the {len(counts) - ALPHABET:,} rarest characters of the text share one token", stacklevel=2)
+    ranks: Array = np.argsort(np.argsort(-counts, kind="stable"))
+    return np.minimum(ranks, ALPHABET)[tokens]
+
+
+def memory(run: simulate.LanguageRun, tokens: Array) -> Any:
+    """Return the nats a character that the model loses when its older context is swapped for unrelated text.
+
+    The text is cut into pieces, which are shuffled. Characters count once `INTACT` of their own piece precede them.
+    """
+    pieces = np.arange(len(tokens) // PIECE * PIECE).reshape(-1, PIECE)
+    order = np.random.default_rng(0).permutation(pieces).ravel()
+    scored = np.flatnonzero(order % PIECE >= INTACT)
+    return np.mean(run.losses(tokens[order])[scored - 1] - run.losses(tokens)[order[scored] - 1])
+
+
+def train(model: op.LanguageModel, tokens: Array, epochs: int, seed: int) -> Outcome:
+    seen, unseen = np.split(tokens, [round(len(tokens) * (1 - HELD_OUT))])
+    run = simulate.train_language(model, seen, unseen, epochs, rng=seed, progress=False)
+    return Outcome(run.train_perplexity, run.perplexity, memory(run, unseen))
+
+
+def train_all(models: dict[str, op.LanguageModel], tokens: Array) -> dict[str, Outcome]:
+    """Train every model from every seed, on one process a core."""
+    train(models["AWD-LSTM"], tokens[:FEWEST], 1, 0)  # compile once, for all processes
+    jobs = [(model, tokens, EPOCHS, seed) for model in models.values() for seed in range(SEEDS)]
+    # BLAS reads its number of threads when a process starts, and more than one each would fight over the cores.
+    before, done = dict(os.environ), []
+    os.environ.update({f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")})
+    try:
+        pool = ProcessPoolExecutor(min(machine.threads(), len(jobs)), multiprocessing.get_context("spawn"))
+        with pool, machine.progress_bar(len(jobs), "run", None) as bar:
+            for outcome in pool.map(train, *zip(*jobs, strict=True)):
+                done.append(outcome)
+                bar.update()
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+    by_model = (done[start : start + SEEDS] for start in range(0, len(done), SEEDS))
+    return {name: Outcome(*map(np.array, zip(*own, strict=True))) for name, own in zip(models, by_model, strict=True)}
+
+
+def estimate(values: Array) -> str:
+    return f"{values.mean():.3f} ± {stats.sem(values):.3f}"
+
+
+def judge(claim: str, source: str, what: str, values: dict[str, Array], lower: str, others: Sequence[str]) -> Claim:
+    """Test that the rule `lower` is below each of `others`, by the 95% interval of the differences between seeds."""
+    signs, parts = set(), [f"{what}: {lower} {estimate(values[lower])}"]
+    for other in others:
+        gap = values[other] - values[lower]
+        decided = abs(gap.mean()) > stats.t.ppf(0.975, len(gap) - 1) * stats.sem(gap)
+        signs.add(np.sign(gap.mean()) * decided)
+        parts.append(f"{other} {estimate(values[other])}, a difference of {estimate(gap)}")
+    if 1 in signs:
+        verdict = "holds" if signs == {1} else "partly holds"
+    else:
+        verdict = "does not hold" if -1 in signs else "undecided"
+    return Claim(claim, source, "none", "; ".join(parts), verdict)
+
+
+def claims(outcomes: dict[str, Outcome]) -> list[Claim]:
+    best = "best held-out perplexity", {name: each.best for name, each in outcomes.items()}
+    context = "nats a character from older context", {name: each.memory for name, each in outcomes.items()}
+    return [
+        judge("Naive dropout on the recurrent state harms memory", "Bayer; Zaremba", *context, NAIVE, [NONE, UPDATE]),
+        judge("Variational dropout beats non-recurrent dropout", "Gal", *best, "variational", ["non-recurrent"]),
+        judge("Dropping the update beats dropping the state", "Semeniuta", *best, UPDATE, [NAIVE, MOON]),
+    ]
+
+
+def draw(outcomes: dict[str, Outcome], title: str) -> Figure:
+    figure = Figure(figsize=(10.5, 4.2), layout="constrained", dpi=100)
+    axes, colours = figure.subplots(1, 2), np.roll(op.PALETTE, 1)
+    for side, (ax, label) in enumerate(zip(axes, ("Training, with masks on", "Held out"), strict=True)):
+        for n, (name, outcome) in enumerate(outcomes.items()):
+            mean, error = outcome[side].mean(axis=0), stats.sem(outcome[side])
+            epochs, colour = np.arange(1, len(mean) + 1), colours[n % len(colours)]
+            ax.plot(epochs, mean, "-" if n < len(colours) else "--", color=colour, label=name, linewidth=1.3)
+            ax.fill_between(epochs, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
+        ax.set(title=label, xlabel="epoch", ylabel="perplexity per character", yscale="log")
+        ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.yaxis.set_minor_formatter(FormatStrFormatter("%g"))
+        ax.spines[["top", "right"]].set_visible(False)
+    # The first epochs are far above the differences between rules.
+    ends = [each.held_out[:, -1].mean() for each in outcomes.values()]
+    axes[1].set_ylim(0.97 * min(each.best.min() for each in outcomes.values()), 1.1 * max(ends))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.suptitle(title, fontsize="medium")
+    return figure
+
+
+def main(folder: Path, text: Path | None = None) -> list[Claim]:
+    """Write ``perplexity.png`` and ``rules.csv``. The runs start new processes, so call this under a main guard."""
+    tokens = tokenise(read(text))
+    vocabulary, lr = max(int(tokens.max()) + 1, 2), op.Schedule(t=[EPOCHS / 2, EPOCHS], value=[8, 0])
+    models = {name: op.LanguageModel(vocabulary, K, dropout=rule, lr=lr) for name, rule in RULES.items()}
+    models["AWD-LSTM"] = op.LanguageModel.awd_lstm(vocabulary, K, layers=1, lr=lr)
+    outcomes = train_all(models, tokens)
+
+    title = f"An LSTM of {K} units on {len(tokens):,} characters: mean and standard error of {SEEDS} seeds"
+    draw(outcomes, title).savefig(folder / "perplexity.png")
+    with open(folder / "rules.csv", "w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["rule", "seed", "last_training", "last_held_out", "best_held_out", "best_epoch", "memory"])
+        for name, each in outcomes.items():
+            columns = each.training[:, -1], each.held_out[:, -1], each.best, each.held_out.argmin(1) + 1, each.memory
+            table.writerows([name, seed, *row] for seed, row in enumerate(zip(*columns, strict=True)))
+    return claims(outcomes)
