@@ -12,7 +12,7 @@ from .rules import EmbeddingDropout, LockedDropout, Rules, WeightDrop
 from .schedule import Rate
 
 # A clipped step has length lr·clip, and the fewer gates a cell has, the shorter the step that unsettles its state.
-DEFAULT_LR = {"linear": 1.0, "tanh": 2.0, "gru": 4.0, "lstm": 8.0}
+DEFAULT_LR = {"linear": 0.5, "tanh": 1.0, "gru": 2.0, "lstm": 8.0}
 
 
 @dataclass(frozen=True)

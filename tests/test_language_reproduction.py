@@ -1,0 +1,105 @@
+"""``orderparams reproduce rnn-dropout``: its text, its measure of memory, and its verdicts."""
+
+import csv
+import os
+
+import numpy as np
+import pytest
+
+import orderparams as op
+from simulate import train_language
+from simulate.cli import main
+from simulate.papers import rnn_dropout as paper
+
+TEXT = "Größe, naïve café: 語\n" * 120
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_file_reads_the_same_from_any_editor(tmp_path, encoding, newline):
+    (tmp_path / "text").write_text(TEXT, encoding=encoding, newline=newline)
+    assert paper.read(tmp_path / "text") == TEXT
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT.encode("utf-16"), "not UTF-8"),
+        (TEXT.encode("cp1252", "ignore"), "not UTF-8"),
+        (TEXT.encode("ascii", "ignore").decode().encode("utf-16-le"), "NUL bytes"),
+        (b"short", "5 characters, too few"),
+        (None, "No such file"),
+    ],
+    ids=["UTF-16", "Windows-1252", "UTF-16 without a mark", "short", "missing"],
+)
+def test_an_unusable_file_gets_a_clear_error(tmp_path, capsys, content, message):
+    if content is not None:
+        (tmp_path / "text").write_bytes(content)
+    assert main(["reproduce", "rnn-dropout", "-o", str(tmp_path), "--text", str(tmp_path / "text")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_long_text_and_a_large_alphabet_are_cut_with_a_warning(tmp_path):
+    (tmp_path / "text").write_text("a" * 100 + "".join(map(chr, range(0x4E00, 0x5000))) * 60, encoding="utf-8")
+    with pytest.warns(UserWarning, match="first 25,000 characters"):
+        text = paper.read(tmp_path / "text")
+    with pytest.warns(UserWarning, match="258 rarest characters"):
+        tokens = paper.tokenise(text)
+    assert (len(tokens), tokens[0], len(set(tokens))) == (25_000, 0, 256)
+
+
+def test_memory_is_found_only_where_old_context_helps():
+    # Six zeros and a one: the last few characters often cannot tell when the one comes.
+    tokens = np.tile([0] * 6 + [1], 600)
+    model = op.LanguageModel(2, 16, "gru", batch=2)
+    assert paper.memory(train_language(model, tokens, tokens, 4, rng=0), tokens) > 0.05
+    forgetful = model.replace(cell="tanh", dropout=op.WeightDrop(keep=0, scaling="classic"))
+    assert paper.memory(train_language(forgetful, tokens, tokens, 1, rng=0), tokens) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("others", "verdict"),
+    [
+        (["above"], "holds"),
+        (["below"], "does not hold"),
+        (["noisy"], "undecided"),
+        (["same"], "undecided"),
+        (["above", "noisy"], "partly holds"),
+        (["above", "below"], "partly holds"),
+        (["noisy", "below"], "does not hold"),
+    ],
+)
+def test_verdicts_follow_the_differences_between_seeds(others, verdict):
+    own, noise = np.arange(5.0), np.array([1, -1, 0.5, -0.5, 0])  # the noise's standard error is 0.35
+    values = {"own": own, "same": own, "above": own + 1.1 + noise, "below": own - 1.1 + noise}
+    assert paper.judge("", "", "", values | {"noisy": own + 0.9 + noise}, "own", others).verdict == verdict
+
+
+def rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_command_runs_on_a_users_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(paper, "K", 8)
+    monkeypatch.setattr(paper, "EPOCHS", 2)
+    monkeypatch.setattr(paper, "SEEDS", 2)
+    (tmp_path / "text").write_text(TEXT, encoding="utf-8")
+    environment = dict(os.environ)
+    assert main(["reproduce", "rnn-dropout", "-o", str(tmp_path), "--text", str(tmp_path / "text")]) == 0
+    assert dict(os.environ) == environment
+    assert len(rows(tmp_path / "claims.csv")) == 3
+    assert len({row["last_held_out"] for row in rows(tmp_path / "rules.csv")}) == 2 * (len(paper.RULES) + 1)
+    assert (tmp_path / "perplexity.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.study
+def test_the_full_reproduction_overfits_without_dropout_and_less_with_it(tmp_path):
+    assert len(paper.main(tmp_path)) == 3
+    table = rows(tmp_path / "rules.csv")
+
+    def column(rule, name):
+        return np.array([float(row[name]) for row in table if row["rule"] == rule])
+
+    assert (column(paper.NONE, "last_held_out") > 1.1 * column(paper.NONE, "best_held_out")).all()
+    best = {rule: column(rule, "best_held_out") for rule in paper.RULES}
+    assert paper.judge("", "", "", best, "non-recurrent", [paper.NONE]).verdict == "holds"
