@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 from scipy import stats
 
@@ -157,7 +157,7 @@ def claims(outcomes: dict[str, Outcome]) -> list[Claim]:
 
 
 def draw(outcomes: dict[str, Outcome], title: str) -> Figure:
-    figure = Figure(figsize=(10.5, 4.2), layout="constrained", dpi=100)
+    figure = Figure(figsize=(10.5, 4.2), layout="constrained", dpi=90)
     axes, colours = figure.subplots(1, 2), np.roll(op.PALETTE, 1)
     for side, (ax, label) in enumerate(zip(axes, ("Training, with masks on", "Held out"), strict=True)):
         for n, (name, outcome) in enumerate(outcomes.items()):
@@ -165,10 +165,11 @@ def draw(outcomes: dict[str, Outcome], title: str) -> Figure:
             epochs, colour = np.arange(1, len(mean) + 1), colours[n % len(colours)]
             ax.plot(epochs, mean, "-" if n < len(colours) else "--", color=colour, label=name, linewidth=1.3)
             ax.fill_between(epochs, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
-        ax.set(title=label, xlabel="epoch", ylabel="perplexity per character", yscale="log")
-        ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        ax.yaxis.set_minor_formatter(FormatStrFormatter("%g"))
+        ax.set(title=label, xlabel="epoch", ylabel="perplexity per character")
         ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_yscale("log")
+    axes[0].yaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
+    axes[0].yaxis.set_major_formatter("{x:g}")
     # The first epochs are far above the differences between rules.
     ends = [each.held_out[:, -1].mean() for each in outcomes.values()]
     axes[1].set_ylim(0.97 * min(each.best.min() for each in outcomes.values()), 1.1 * max(ends))
