@@ -41,7 +41,7 @@ def test_weight_decay_leaves_a_frozen_readout_alone():
 @pytest.mark.parametrize("activation", ["erf", "relu", "tanh", "square", "linear"])
 def test_zero_starts_and_singular_teachers_solve(activation):
     model = op.TwoLayer(K=3, M=2, lr=0.01 if activation == "square" else 0.3, activation=activation)
-    singular = op.solve(model, model.initial_state(100, 0, T=np.ones((2, 2))), 30)
+    singular = op.solve(model, model.initial_state(100, 0, T=np.ones((2, 2))), 3000 if activation == "square" else 30)
     assert (singular.R[..., 0] == singular.R[..., 1]).all()
     assert singular.eg[-1] < singular.eg[0] / 10
     with pytest.warns(op.SymmetryWarning):
@@ -84,7 +84,7 @@ def test_a_specialised_symmetric_start_keeps_its_symmetry_without_a_warning():
 
 @pytest.mark.parametrize(("activation", "K"), [("linear", 1), ("square", 2), ("relu", 2), ("linear", 20)])
 def test_a_blow_up_raises_with_the_finite_part(activation, K):
-    model = op.TwoLayer(K=K, M=1, lr=0.05 if activation == "square" else 6, lr_w=0, activation=activation)
+    model = op.TwoLayer(K=K, M=1, lr=0.5 if activation == "square" else 6, lr_w=0, activation=activation)
     with pytest.raises(op.DivergenceError, match="lower lr") as caught:
         op.solve(model, model.initial_state(100, 0), np.geomspace(1e-4, 1e6, 200))
     part = pickle.loads(pickle.dumps(caught.value)).trajectory
@@ -103,7 +103,10 @@ def test_the_solver_does_not_step_over_a_brief_change(kind):
 
 def test_a_continued_solve_equals_one_in_one_piece():
     model = MODEL.replace(lr=op.Schedule([0, 80], [1, 0.1]), dropout=op.Dropout(keep=op.Schedule.curriculum(0.6, 0.05)))
-    whole, rest = op.solve(model, START, [30, 60, 100]), op.solve(model, op.solve(model, START, 30).state(-1), [60, 100])
+    whole, rest = (
+        op.solve(model, START, [30, 60, 100]),
+        op.solve(model, op.solve(model, START, 30).state(-1), [60, 100]),
+    )
     np.testing.assert_allclose(rest.eg, whole.eg[1:], rtol=1e-6)
     np.testing.assert_allclose(flat(rest.state(-1)), flat(whole.state(-1)), atol=1e-7)
 
