@@ -110,8 +110,9 @@ class LanguageModel:
             del locked["between"]
         dropout = [WeightDrop(drop=0.5), EmbeddingDropout(drop=0.1)]
         dropout += [LockedDropout(drop=drop, sites=site) for site, drop in locked.items()]
-        recipe: dict[str, Any] = {"tied": True, "length": 70, "variable_length": True, "ar": 2, "tar": 1}
-        return cls(vocabulary, K, layers=layers, **recipe | {"dropout": dropout} | changes)
+        recipe = {"dropout": dropout, "tied": True, "length": 70, "variable_length": True, "ar": 2, "tar": 1}
+        settings: dict[str, Any] = recipe | changes
+        return cls(vocabulary, K, layers=layers, **settings)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
