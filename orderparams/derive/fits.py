@@ -7,7 +7,7 @@ import mpmath as mp
 
 _TOLERANCES = {32: 6e-8, 64: 1.5e-16}
 # erf is ±1 to rounding beyond the limit. It is fitted in the variable 1 / (x² + softening).
-_ERF = {32: (3.9, 5.0), 64: (5.95, 8.0)}
+_ERF = {32: (3.85, 8.0), 64: (5.95, 8.0)}
 
 
 def _fit(function: Callable[[Any], Any], low: Any, high: Any, tolerance: float) -> tuple[float, ...]:

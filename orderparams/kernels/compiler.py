@@ -17,8 +17,29 @@ from numba.extending import register_jitable
 from .lanes import Function
 
 
+def _unsigned(call: Any) -> Any:
+    """Make the indices into an array unsigned, which spares the test for one that counts from the end."""
+
+    def unsigned(index: Any) -> Any:
+        if isinstance(index, numba.types.BaseTuple):
+            return numba.types.BaseTuple.from_types([unsigned(each) for each in index])
+        return numba.uintp if isinstance(index, numba.types.Integer) else index
+
+    array, index, *value = call.args
+    return call.replace(args=(array, unsigned(index), *value)) if isinstance(array, numba.types.Array) else call
+
+
 class _Compact(lowering.Lower):  # type: ignore[misc]
-    """Loops over lanes are short, and already vectors. Unrolling them doubles the code and slows it, so forbid that."""
+    """Lowers for loops that are short and already vectors, where bookkeeping would cost as much as arithmetic.
+
+    They are not unrolled, and no index may be negative.
+    """
+
+    def lower_getitem(self, result: Any, expression: Any, array: Any, index: Any, call: Any) -> Any:
+        return super().lower_getitem(result, expression, array, index, _unsigned(call))
+
+    def lower_setitem(self, array: Any, index: Any, value: Any, call: Any) -> Any:
+        return super().lower_setitem(array, index, value, _unsigned(call))
 
     def pre_lower(self) -> None:
         super().pre_lower()

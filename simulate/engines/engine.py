@@ -8,7 +8,7 @@ from orderparams.kernels.compiler import stage
 from orderparams.kernels.example import Example
 from orderparams.kernels.maths import double
 from orderparams.model.checks import Array
-from orderparams.model.network import DECAY_W, LR_W, Network
+from orderparams.model.network import DECAY, DECAY_W, LR, LR_W, Network
 from orderparams.model.state import State
 
 
@@ -69,6 +69,12 @@ def step_cost(model: Network) -> float:
 
 
 @stage
+def first_layer_rates(settings: Array, N: int, batch: int) -> tuple[float, float]:
+    """Return the factor on an example's Δ, and that by which weight decay shrinks a row."""
+    return settings[LR] * (1 / (N * batch)), 1 - settings[DECAY] * (1 / N)
+
+
+@stage
 def gather_descent(example: Example, total: Any, first_of_batch: bool) -> None:
     for n in range(len(total)):
         total[n] = example.descent[n] if first_of_batch else total[n] + example.descent[n]
@@ -77,7 +83,7 @@ def gather_descent(example: Example, total: Any, first_of_batch: bool) -> None:
 @stage
 def move_small_weights(weights: Any, descent: Any, example: Example, settings: Array, N: int, batch: int) -> None:
     """The weights add up in double precision, and the step reads a rounded copy."""
-    shrink, rate = 1 - settings[DECAY_W] / N, settings[LR_W] / (N * batch)
+    shrink, rate = 1 - settings[DECAY_W] * (1 / N), settings[LR_W] * (1 / (N * batch))
     for n in range(len(weights)):
         weights[n] = shrink * weights[n] + rate * double(descent[n])
         example.weights[n] = weights[n]

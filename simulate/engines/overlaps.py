@@ -22,11 +22,11 @@ from orderparams.kernels.lanes import allocate, lanes
 from orderparams.kernels.maths import double, inverse_root, like, sqrt, where
 from orderparams.kernels.vector import WIDTH
 from orderparams.model.checks import Array
-from orderparams.model.network import DECAY, LR, NOISE
+from orderparams.model.network import NOISE
 from orderparams.model.state import State, root
 
 from . import streams
-from .engine import Engine, Experiment, Snapshot, gather_descent, move_small_weights, step_cost
+from .engine import Engine, Experiment, Snapshot, first_layer_rates, gather_descent, move_small_weights, step_cost
 
 # The fewest updates between two packings.
 _SPARE = 4
@@ -121,8 +121,10 @@ def _move_by_one(chain: Chain, example: Example, columns: int, length: Any, rate
     z = chain.z[0]
     for i in range(len(chain.rows)):
         a, row = _coefficient(example, 0, i, rate), chain.rows[i]
+        for n in range(columns if shrink != 1 else 0):
+            row[n] *= shrink
         for n in range(columns):
-            row[n] = shrink * row[n] + a * z[n]
+            row[n] += a * z[n]
         row[columns] = a * length
     return min(columns + 1, chain.N)
 
@@ -163,7 +165,7 @@ def _move_by_sums(chain: Chain, shrink: float) -> int:
 @stage
 def _update(network: Any, step: steps.Step, chain: Chain, columns: int, settings: Array) -> int:
     example, single = lanes(step.example), chain.batch * len(chain.z) == 1
-    rate, shrink = settings[LR] / (chain.N * chain.batch), 1 - settings[DECAY] / chain.N
+    rate, shrink = first_layer_rates(settings, chain.N, chain.batch)
     length = like(chain.z[0, 0], 0.0)
     for n in range(chain.batch):
         streams.draw_masks(chain.stream, step.layout, settings, example.masks, n == 0)

@@ -1,6 +1,8 @@
 """SGD on real N-dimensional weights, one replica at a time, with the lanes along the N inputs.
 
-The rows add up in double precision. The network step runs with the same fields in every lane, and lane 0 counts.
+Single precision is twice as fast, but would round away the last small updates of a converging student. So a row is
+scale·`rows` + `recent`: updates collect in `recent`, in single precision, and every so often join `rows`, in double.
+Fields come from `rounded`, a copy of `rows`. The network step runs with the same fields in every lane, and lane 0 counts.
 """
 
 import math
@@ -12,20 +14,23 @@ import numpy as np
 from orderparams.kernels import masks, steps
 from orderparams.kernels.compiler import kernel, stage
 from orderparams.kernels.lanes import allocate, blocks, lanes
-from orderparams.kernels.maths import double, first_lane, like, total, where
+from orderparams.kernels.maths import first_lane, like, total, where
 from orderparams.kernels.vector import WIDTH
 from orderparams.model.checks import Array
-from orderparams.model.network import DECAY, LR, NOISE, Network
+from orderparams.model.network import NOISE, Network
 from orderparams.model.state import State, gram, root
 from orderparams.theory.error import error_on
 
 from . import streams
-from .engine import Engine, Experiment, Snapshot, gather_descent, move_small_weights, step_cost
+from .engine import Engine, Experiment, Snapshot, first_layer_rates, gather_descent, move_small_weights, step_cost
 
 INPUTS = ("gaussian", "rademacher", "uniform")
 _GAUSSIAN, _RADEMACHER = 0, 1
 # The columns of `Net.input_masks` that follow those of a draw: into how many runs of steps, and of rows, a mask splits.
 _STEP_RUNS, _ROW_RUNS = masks.SETTING + 1, masks.SETTING + 2
+_SCALE, _AGE = 0, 1
+# The updates that `recent` collects, and the blocks that a sum runs over before it goes on in double precision.
+_MOST_RECENT, _MOST_BLOCKS = 64, 64
 
 
 class Net(NamedTuple):
@@ -36,6 +41,9 @@ class Net(NamedTuple):
     input_masks: Array
     stream: Array
     rows: Array  # (row, block), the student's first
+    rounded: Array
+    recent: Array
+    clock: Array  # the scale, and the number of updates in `recent`
     pending: Array  # a batch's change of the student's rows
     norms: Array
     weights: Array
@@ -102,15 +110,24 @@ def _group(net: Net, row: int) -> int:
 
 
 @stage
-def _dot(row: Any, x: Any) -> Any:
+def _entry(net: Net, i: int, k: int, scale: float, student: bool) -> Any:
+    return scale * net.rounded[i, k] + net.recent[i, k] if student else net.rounded[i, k]
+
+
+@stage
+def _field(net: Net, i: int, x: Any, student: bool) -> Any:
     """Four sums side by side hide the latency of each addition."""
-    a = b = c = d = like(row[0], 0.0)
-    whole = len(row) - len(row) % 4
-    for k in range(0, whole, 4):
-        a, b, c, d = a + row[k] * x[k], b + row[k + 1] * x[k + 1], c + row[k + 2] * x[k + 2], d + row[k + 3] * x[k + 3]
-    for k in range(whole, len(row)):
-        a += row[k] * x[k]
-    return total((a + b) + (c + d))
+    scale, whole, field = net.clock[_SCALE], len(x) - len(x) % 4, 0.0
+    for start in range(0, len(x), _MOST_BLOCKS):
+        a = b = c = d = like(x[0], 0.0)
+        for k in range(start, min(start + _MOST_BLOCKS, whole), 4):
+            a, b = a + _entry(net, i, k, scale, student) * x[k], b + _entry(net, i, k + 1, scale, student) * x[k + 1]
+            c += _entry(net, i, k + 2, scale, student) * x[k + 2]
+            d += _entry(net, i, k + 3, scale, student) * x[k + 3]
+        for k in range(whole, min(start + _MOST_BLOCKS, len(x))):
+            a += _entry(net, i, k, scale, student) * x[k]
+        field += total((a + b) + (c + d))
+    return field
 
 
 @stage
@@ -118,11 +135,19 @@ def _fields(net: Net, example: Any, x: Any) -> None:
     (passes, length, K), masked = example.fields.shape, len(net.input_masks) > 0
     for n in range(example.teacher_fields.shape[1]):
         for s in range(length):
-            example.teacher_fields[s, n] = _dot(net.rows[K + n], x[s])
+            example.teacher_fields[s, n] = _field(net, K + n, x[s], False)
     for i in range(K):
         for run in range(passes):
             for s in range(length):
-                example.fields[run, s, i] = _dot(net.rows[i], net.seen[run, s, _group(net, i)] if masked else x[s])
+                example.fields[run, s, i] = _field(net, i, net.seen[run, s, _group(net, i)] if masked else x[s], True)
+
+
+@stage
+def _add(row: Any, factor: float, a: float, x: Any) -> None:
+    """row = factor·row + a·x."""
+    old, new = like(x[0], factor), like(x[0], a)
+    for k in range(len(row)):
+        row[k] = old * row[k] + new * x[k]
 
 
 @stage
@@ -130,46 +155,62 @@ def _move(net: Net, example: Any, x: Any, rows: Any, rate: float, shrink: float)
     """rows = shrink·rows + rate·Σ Δ ξ. It starts from the row that `_fields` read last, which is still in the cache."""
     (passes, length, K), masked = example.delta.shape, len(net.input_masks) > 0
     for i in range(K - 1, -1, -1):
-        row, factor = rows[i], shrink
+        factor = shrink
         for run in range(passes):
             for s in range(length):
                 a = rate * first_lane(example.delta[run, s, i])
-                seen = net.seen[run, s, _group(net, i)] if masked else x[s]
-                if factor != 1:
-                    for k in range(len(row)):
-                        row[k] = factor * row[k] + a * double(seen[k])
-                elif a != 0:
-                    for k in range(len(row)):
-                        row[k] += a * double(seen[k])
+                if a != 0 or factor != 1:
+                    _add(rows[i], factor, a, net.seen[run, s, _group(net, i)] if masked else x[s])
                 factor = 1.0
+
+
+@stage
+def _exact(net: Net, i: int, k: int) -> Any:
+    return net.clock[_SCALE] * net.rows[i, k] + net.recent[i, k] if i < len(net.recent) else net.rows[i, k]
+
+
+@stage
+def _overlap(net: Net, i: int, a: int) -> Any:
+    found = like(net.rows[i, 0], 0.0)
+    for k in range(net.rows.shape[1]):
+        found += _exact(net, i, k) * _exact(net, a, k)
+    return total(found)
+
+
+@stage
+def _settle(net: Net) -> None:
+    """Add the recent updates to the rows, and on the sphere restore their norms."""
+    for i in range(len(net.recent)):
+        scale = net.norms[i] / math.sqrt(_overlap(net, i, i)) if net.spherical else 1.0
+        for k in range(net.rows.shape[1]):
+            row = scale * _exact(net, i, k)
+            net.rows[i, k], net.rounded[i, k], net.recent[i, k] = row, row, 0.0
+    net.clock[_SCALE], net.clock[_AGE] = 1.0, 0.0
 
 
 @stage
 def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
     example, single = lanes(step.example), net.batch == 1
-    rate, shrink = settings[LR] / (net.N * net.batch), 1 - settings[DECAY] / net.N
+    rate, shrink = first_layer_rates(settings, net.N, net.batch)
     for n in range(net.batch):
         chosen = _next_example(net)
         x = net.inputs[chosen]
         for s in range(len(x)):
             example.noise[s] = settings[NOISE] * net.noise[chosen, s]
         _mask_inputs(net, x, settings)
-        _fields(net, example, x)
         streams.draw_masks(net.stream, step.layout, settings, example.masks, n == 0)
+        _fields(net, example, x)
         network.step(network, step.options, step.layout, example)
-        _move(net, example, x, net.rows if single else net.pending, rate, shrink if single else 1.0 if n else 0.0)
+        _move(net, example, x, net.recent if single else net.pending, rate, shrink if single else 1.0 if n else 0.0)
         gather_descent(example, net.descent, n == 0)
     for i in range(len(net.pending)):
-        for k in range(net.rows.shape[1]):
-            net.rows[i, k] = shrink * net.rows[i, k] + net.pending[i, k]
+        _add(net.recent[i], shrink, 1.0, net.pending[i])
     for n in range(len(net.descent)):
         net.descent[n] = first_lane(net.descent[n])
     move_small_weights(net.weights, net.descent, example, settings, net.N, net.batch)
-    for i in range(len(net.norms) if net.spherical else 0):
-        row = net.rows[i]
-        scale = net.norms[i] / math.sqrt(_dot(row, row))
-        for k in range(len(row)):
-            row[k] *= scale
+    net.clock[_SCALE], net.clock[_AGE] = shrink * net.clock[_SCALE], net.clock[_AGE] + 1
+    if net.spherical or net.clock[_AGE] == _MOST_RECENT:
+        _settle(net)
 
 
 @stage
@@ -181,7 +222,7 @@ def _advance(network: Any, step: steps.Step, net: Net, settings: Array, marks: A
             done += 1
         for i in range(len(net.norms)):
             for a in range(len(net.rows)):
-                C[mark, i, a] = C[mark, a, i] if a < i else _dot(net.rows[i], net.rows[a])
+                C[mark, i, a] = C[mark, a, i] if a < i else _overlap(net, i, a)
         for n in range(len(net.weights)):
             vector[mark, n] = first_lane(net.weights[n])
 
@@ -222,7 +263,10 @@ class WeightsEngine(Engine):
             input_masks=np.array(table, dtype=np.int64).reshape(-1, _ROW_RUNS + 1),
             stream=allocate(4, dtype=np.uint64, fill=streams.words(source, WIDTH)),
             rows=allocate(K + M, size),
-            pending=allocate(K if model.batch > 1 else 0, size),
+            rounded=allocate(K + M, size, dtype=single),
+            recent=allocate(K, size, dtype=single),
+            clock=np.array([1.0, 0.0]),
+            pending=allocate(K if model.batch > 1 else 0, size, dtype=single),
             norms=np.sqrt(np.abs(state.Q.diagonal())),
             weights=allocate(len(vector), fill=vector),
             descent=allocate(len(vector), dtype=single),
@@ -234,13 +278,14 @@ class WeightsEngine(Engine):
             mask=allocate(size if table else 0, dtype=single),
         )
         _embed(state, N, np.random.default_rng(source.spawn(1)[0]), self._net.rows)
+        self._net.rounded[:] = self._net.rows
         if experiment.dataset:
             kernel(_draw_data_set)(self._net)
 
     @staticmethod
     def cost(experiment: Experiment) -> float:
         model, (K, M) = experiment.model, experiment.model.rows
-        per_input = 0.2 + 0.04 * (M + model.passes * (2 * K + 3 * input_masks(model)[1]))
+        per_input = 0.2 + 0.025 * (M + model.passes * (2 * K + 5 * input_masks(model)[1]))
         return model.batch * (step_cost(model) + model.steps * experiment.N * per_input)
 
     @staticmethod
@@ -252,7 +297,7 @@ class WeightsEngine(Engine):
     def memory(experiment: Experiment) -> float:
         model = experiment.model
         examples = (experiment.dataset or 1) * 3 + model.passes * input_masks(model)[1]
-        return experiment.N * (32.0 * sum(model.rows) + 4 * model.steps * examples)
+        return experiment.N * (40.0 * sum(model.rows) + 4 * model.steps * examples)
 
     def advance(self, settings: Array, marks: Array, times: Array) -> Snapshot:
         net, K = self._net, len(self._net.norms)
@@ -271,7 +316,8 @@ class WeightsEngine(Engine):
         net, model = self._net, self._experiment.model
         if not (np.abs(C).max() < 1e30 and np.abs(vector).max() < 1e15):
             return math.nan
-        rows = net.rows.reshape(len(net.rows), -1).astype(np.float32)
+        rows = net.rounded.reshape(len(net.rows), -1).copy()
+        rows[: len(net.recent)] = net.clock[_SCALE] * rows[: len(net.recent)] + net.recent.reshape(len(net.recent), -1)
         fields = (net.inputs.reshape(-1, rows.shape[1]) @ rows.T).reshape(len(net.inputs), model.steps, -1)
         noise = model.settings(t)[NOISE] * net.noise[..., 0]
         return error_on(model, fields, noise, C, vector, model.vectors(self._start)[1], t)
