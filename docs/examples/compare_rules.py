@@ -1,0 +1,147 @@
+"""The recurrent dropout rules side by side on one LSTM teacher: `python docs/examples/compare_rules.py [FOLDER]`.
+
+It prints Markdown tables, and saves a figure of the errors and one of the students' memory in the folder.
+"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import orderparams as op
+import simulate
+from orderparams.theory.recurrent import outputs
+
+KEEP, NOISE, N, REPLICAS = 0.8, 1.5, 300, 8
+# By noise_std. The student can fit the label noise of too few fixed points, which raises its error.
+POINTS = {0: 4096, NOISE: 16384}
+TIMES, LAGS, LONG_LAG = np.linspace(0, 200, 11), np.arange(1, 6), 3
+PLAIN = op.Recurrent(K=4, M=1, cell="lstm", length=6, lr=3, lr_w=0.5)
+START = PLAIN.initial_state(N, rng=0, v=4, scale=0.5)
+RULES = [
+    op.Dropout(keep=KEEP),
+    op.InputDropout(keep=KEEP),
+    op.DropConnect(keep=KEEP),
+    op.NonRecurrentDropout(keep=KEEP),
+    op.VariationalDropout(keep=KEEP),
+    op.LockedDropout(keep=KEEP),
+    op.RNNDrop(keep=KEEP),
+    op.RecurrentDropout(keep=KEEP),
+    op.Zoneout(keep=KEEP),
+    op.WeightDrop(keep=KEEP),
+]
+MODELS = {
+    "No dropout": PLAIN,
+    **{type(rule).__name__: PLAIN.replace(dropout=rule) for rule in RULES},
+    'RNNDrop(per="step")': PLAIN.replace(dropout=op.RNNDrop(keep=KEEP, per="step")),
+}
+BLUE, ORANGE, GREY = op.PALETTE[0], op.PALETTE[1], "#9A9A9A"
+
+
+class Outcome(NamedTuple):
+    theory: op.Trajectory
+    runs: op.Ensemble
+    memory: np.ndarray  # by lag, in theory
+    measured: np.ndarray  # by replica and lag
+
+
+def memory(model, state):
+    """Return the share of the last output's variance that involves inputs at least so many steps old.
+
+    It draws those inputs again, and sees how far the output moves. The rows are the student and the teacher.
+    """
+    rng, shape = np.random.default_rng(0), (2, 8192, model.length)
+    fields, others = rng.multivariate_normal(np.zeros(len(state.gram)), state.gram, shape, method="eigh")
+
+    def last(given):
+        return np.array(outputs(model, given, state.gram, *model.vectors(state), state.t))[..., -1]
+
+    before = last(fields)
+    after = [last(np.hstack([others[:, :-lag], fields[:, -lag:]])) for lag in LAGS]
+    return (np.mean((after - before) ** 2, axis=-1) / (2 * before.var(axis=-1))).T
+
+
+def study(model):
+    theory = op.solve(model, START, np.linspace(0, TIMES[-1], 51), points=POINTS[model.noise_std])
+    runs = simulate.run(model, START, TIMES, N, REPLICAS, rng=1)
+    measured = np.array([memory(model, state)[0] for state in runs.states(-1)])
+    return Outcome(theory, runs, memory(model, theory.state(-1))[0], measured)
+
+
+def panels(xlabel, ylabel):
+    figure = Figure(figsize=(11, 7.2), dpi=82, layout="constrained")
+    axes = figure.subplots(3, 4, sharex=True, sharey=True)
+    figure.supxlabel(xlabel)
+    figure.supylabel(ylabel)
+    for ax, name in zip(axes.flat, MODELS, strict=True):
+        ax.set_title(name, fontsize=11)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, dict(zip(MODELS, axes.flat, strict=True))
+
+
+def with_legend(figure):
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def markers(ax, x, samples, colour):
+    error = 2 * samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
+    ax.errorbar(x, samples.mean(axis=0), error, fmt="o", color=colour, markersize=4, markerfacecolor="white")
+
+
+def error_figure(results):
+    figure, axes = panels("time t", "generalization error ε")
+    for (name, noise), (theory, runs, *_) in results.items():
+        ax, colour, error = axes[name], ORANGE if noise else BLUE, 2 * theory.uncertainty.eg
+        ax.plot(theory.t, theory.eg, color=colour, label=f"noise_std = {noise:g}")
+        ax.fill_between(theory.t, theory.eg - error, theory.eg + error, color=colour, alpha=0.2, linewidth=0)
+        markers(ax, runs.t, runs.eg, colour)
+        plain = results["No dropout", noise].theory
+        ax.plot(plain.t, plain.eg, ":", color=colour, zorder=0, label="the same without dropout")
+        ax.set_yscale("log")
+    return with_legend(figure)
+
+
+def memory_figure(results):
+    figure, axes = panels("lag, in steps", "share of the output's variance from inputs at least that old")
+    teacher = memory(PLAIN, START)[1]
+    for (name, noise), outcome in results.items():
+        ax, colour = axes[name], ORANGE if noise else BLUE
+        ax.plot(LAGS, outcome.memory, color=colour, label=f"noise_std = {noise:g}")
+        markers(ax, LAGS, outcome.measured, colour)
+        ax.plot(LAGS, teacher, "--", color=GREY, zorder=0, label="teacher" if noise else None)
+    return with_legend(figure)
+
+
+def print_tables(results):
+    def mean(samples, digits):
+        return f"{samples.mean():.{digits}f} ± {samples.std(ddof=1) / np.sqrt(len(samples)):.{digits}f}"
+
+    def error(outcome):
+        theory = outcome.theory
+        return f"{theory.eg[-1]:.4f} ± {theory.uncertainty.eg[-1]:.4f} | {mean(outcome.runs.eg[:, -1], 4)}"
+
+    def share(outcome):
+        return f"{outcome.memory[LONG_LAG - 1]:.3f} | {mean(outcome.measured[:, LONG_LAG - 1], 3)}"
+
+    for cells in (error, share):
+        print("\n| Rule | Clean, theory | Clean, simulated | Noisy, theory | Noisy, simulated |\n|---|---|---|---|---|")
+        for name in MODELS:
+            print(f"| {name} | {cells(results[name, 0])} | {cells(results[name, NOISE])} |")
+    print(f"\nThe teacher's share at lag {LONG_LAG}: {memory(PLAIN, START)[1, LONG_LAG - 1]:.3f}")
+    twin = PLAIN.replace(dropout=op.RecurrentDropout(keep=KEEP, per="sequence"))
+    state = results["RNNDrop", 0].theory.state(-1)
+    eg, kept = op.generalization_error(twin, state), memory(twin, state)[0, LONG_LAG - 1]
+    print(f"The clean RNNDrop student, evaluated as recurrent dropout: error {eg:.4f}, share {kept:.3f}")
+    print(f"No dropout, noisy, with lr × {KEEP}: {error(study(PLAIN.replace(noise_std=NOISE, lr=KEEP * PLAIN.lr)))}")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    folder.mkdir(parents=True, exist_ok=True)
+    found = {(name, noise): study(MODELS[name].replace(noise_std=noise)) for name in MODELS for noise in (0, NOISE)}
+    print_tables(found)
+    error_figure(found).savefig(folder / "rules_error.png")
+    memory_figure(found).savefig(folder / "rules_memory.png")
