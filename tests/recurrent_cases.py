@@ -1,13 +1,14 @@
 """The rules, models and states that the tests of recurrent networks share."""
 
 import numpy as np
+from scipy import stats
 
 import orderparams as op
 from simulate.engines import ENGINES
 from simulate.engines.engine import Experiment
 
 CELLS = ("linear", "tanh", "lstm", "gru")
-KEEP = 0.7
+KEEP, FALSE_ALARM = 0.7, 1e-6
 PENALTIES = {"ar": 0.4, "tar": 0.6, "fraternal": 0.3}
 
 #: Every rule with its defaults.
@@ -50,6 +51,10 @@ FIXED_COUNTS = {
 }
 #: All rules at once, each with its own probability.
 TOGETHER = [rule.replace(keep=0.76 + 0.02 * n) for n, rule in enumerate(DEFAULTS.values())]
+
+
+def has_chance(events, chance):
+    return stats.binomtest(int(events.sum()), events.size, chance).pvalue > FALSE_ALARM
 
 
 def generic_state(model, seed=0):

@@ -129,7 +129,7 @@ def test_one_step_is_the_linear_two_layer_network():
     np.testing.assert_allclose(found[: len(expected)], expected, rtol=1e-12)
 
 
-def test_without_masks_the_loss_is_the_error_plus_the_noise():
+def test_a_student_equal_to_its_teacher_is_left_with_the_noise():
     model = linear(layers=2, batch=math.inf)
     state = generic_state(model)
     same = state.replace(Q=state.T, R=state.T, w=state.v, student=state.teacher)

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 import pytest
-from recurrent_cases import DEFAULTS, FIXED_COUNTS, KEEP, RULES, Updates, generic_state
+from recurrent_cases import DEFAULTS, FALSE_ALARM, FIXED_COUNTS, KEEP, RULES, Updates, generic_state, has_chance
 from scipy import stats
 
 import orderparams as op
 from orderparams.kernels.drawing import by_site
 
-FALSE_ALARM, UPDATES = 1e-6, 300
+UPDATES = 300
 INPUTS, BOTH = ("input_l0", "input_l1"), ("l0", "l1")
 
 # For a two-layer LSTM: each site of a rule, with the axes along which the mask has draws of its own; and its scale.
@@ -79,10 +79,6 @@ def own_draws(name, source):
         site: found[site][tuple(slice(None if axis in f"update pass {own}" else 1) for axis in AXES)] != 0
         for site, own in sites.items()
     }
-
-
-def has_chance(events, chance):
-    return stats.binomtest(int(events.sum()), events.size, chance).pvalue > FALSE_ALARM
 
 
 def independent(a, b):

@@ -1,8 +1,8 @@
-"""The rules of recurrent networks: their options, and their effect on training. `test_recurrent_masks` has the draws."""
+"""The recurrent rules: their options, and their effect on training. `test_recurrent_masks` has the draws."""
 
 import numpy as np
 import pytest
-from recurrent_cases import CELLS, DEFAULTS, KEEP, PENALTIES, RULES, Updates, generic_state
+from recurrent_cases import CELLS, DEFAULTS, KEEP, PENALTIES, RULES, Updates, generic_state, has_chance
 from scipy import special, stats
 
 import orderparams as op
@@ -10,7 +10,6 @@ import simulate
 from orderparams.theory.error import error_on
 from orderparams.theory.recurrent import outputs
 
-FALSE_ALARM = 1e-6
 ENGINES = ("weights", "overlaps")
 GATED = ("lstm", "gru")
 
@@ -22,10 +21,6 @@ def network(dropout=None, **changes):
 def train(model, updates=1, replicas=1, engine="auto", N=32, state=None, rng=0):
     state = state or generic_state(model)
     return simulate.run(model, state, [0, updates / N], N, replicas, rng, engine, workers=1)
-
-
-def has_chance(events, chance):
-    return stats.binomtest(int(events.sum()), events.size, chance).pvalue > FALSE_ALARM
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def _teacher(model: Recurrent) -> dict[Expr, Average]:
     """Define τ and β. The response to a field of unit variance is the covariance with it."""
     sequence, zero = _Sequence(model, (), teacher=True), sp.S.Zero
     impulse = [sequence.hierarchy.gaussian("impulse", zero, sp.S.One, {}) for _ in sequence.units]
-    definitions = {}
+    definitions: dict[Expr, Average] = {}
     for step in range(model.length):
         sequence.advance(step, [[zero] * model.M if step else impulse])
         output = sequence.outputs[0, step]
@@ -219,7 +219,7 @@ def _rates(model: Recurrent, printed: dict[Expr, Expr]) -> tuple[dict[Expr, Expr
         Q[i, k]: rate("Q_rate", Q=Q[i, k], D=D[i, k], G_ik=G[i, k], G_ki=G[k, i]),
         R[i, n]: rate("R_rate", R=R[i, n], G_in=G[i, model.K + n]),
     }
-    forces = {}
+    forces: dict[Expr, Expr] = {}
     for name, shape in {"w": (model.K,), **model.shapes(model.K)}.items():
         base, free = w if name == "w" else weight_symbol(name), (i, k)[: len(shape)]
         acting = _bias(int(name.rpartition("l")[2])) if name.startswith("bias") else base
