@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from llvmlite import ir
 from numba.core import compiler, compiler_machinery, event, lowering, typed_passes
 from numba.extending import register_jitable
 
@@ -41,9 +42,17 @@ class _Compact(lowering.Lower):  # type: ignore[misc]
     def lower_setitem(self, array: Any, index: Any, value: Any, call: Any) -> Any:
         return super().lower_setitem(array, index, value, _unsigned(call))
 
-    def pre_lower(self) -> None:
-        super().pre_lower()
-        self.function.attributes.add("optsize")
+    def post_lower(self) -> None:
+        super().post_lower()
+        module, order = self.module, {block: n for n, block in enumerate(self.function.blocks)}
+        hint = module.add_metadata(["llvm.loop.unroll.disable"])
+        for block in self.function.blocks:
+            if block.terminator and any(
+                order.get(target, len(order)) <= order[block] for target in block.terminator.operands
+            ):
+                loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+                loop.operands = (loop, hint)  # LLVM knows a loop's hints by this reference to themselves
+                block.terminator.set_metadata("llvm.loop", loop)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)

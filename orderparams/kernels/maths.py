@@ -1,5 +1,6 @@
 """Functions of lanes, in single or double precision. Each is good to a few units in the last place."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,14 +12,13 @@ TINY = 1e-150
 
 
 def _polynomial(x: Lanes, coefficients: dict[int, tuple[float, ...]]) -> Lanes:
-    """Evaluate the fit for x's precision. Its even and odd parts run side by side, which halves the latency."""
-    square, parts = x * x, []
-    for start in (0, 1):
-        *lower, value = coefficients[x.bits][start::2]
-        for coefficient in reversed(lower):
-            value = square * value + coefficient
-        parts.append(value)
-    return parts[0] + x * parts[1]
+    """Evaluate the fit for x's precision. A long one's even and odd parts run side by side, which halves the latency."""
+
+    def horner(x: Lanes, rising: tuple[float, ...]) -> Lanes:
+        return functools.reduce(lambda value, coefficient: x * value + coefficient, reversed(rising))
+
+    fit = coefficients[x.bits]
+    return horner(x, fit) if len(fit) <= 6 else horner(x * x, fit[::2]) + x * horner(x * x, fit[1::2])
 
 
 def _layout(x: Lanes) -> tuple[int, int]:
@@ -124,11 +124,11 @@ def _log1p_near_zero(x: Lanes) -> Lanes:
 @elementwise
 def log(x: Lanes) -> Lanes:
     """For positive, normal x."""
-    mantissa, bias = _layout(x)
+    mantissa, _ = _layout(x)
     bits = x.reinterpret()
-    exponent = (bits + (x.like(1).reinterpret() - x.like(math.sqrt(0.5)).reinterpret())) >> mantissa
-    near_one = (bits - ((exponent - bias) << mantissa)).reinterpret()
-    return (exponent.to(x.kind) - bias) * math.log(2) + _log1p_near_zero(near_one - 1)
+    exponent = (bits - x.like(math.sqrt(0.5)).reinterpret()) & (2**x.bits - 2**mantissa)
+    near_one = (bits - exponent).reinterpret()
+    return exponent.signed(x.kind) * (math.log(2) / 2**mantissa) + _log1p_near_zero(near_one - 1)
 
 
 def checked_log(x: Lanes) -> Lanes:

@@ -88,6 +88,10 @@ class Vector:
             instruction = "fptoui" if self.floating else "zext" if wider else "trunc"
         return self.new(getattr(self.builder, instruction)(self.value, vector_type(kind)))
 
+    def signed(self, kind: str) -> "Vector":
+        """Convert integers to floats, reading them as signed."""
+        return self.new(self.builder.sitofp(self.value, vector_type(kind)))
+
     def reinterpret(self) -> "Vector":
         """Read the bits of floats as integers, or the reverse."""
         kind = f"{'uint' if self.floating else 'float'}{self.bits}"

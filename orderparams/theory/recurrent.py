@@ -5,7 +5,8 @@ shared as the mask is: by a pass, by a gate, or by no other row. Calling u what 
 
     G_ib = Σ_steps E[Δ_i u_b]        D_ik = S_ik Σ_steps E[Δ_i Δ_k]
 
-so no second derivatives are needed.
+so no second derivatives are needed. Δ is linear in the label noise, which therefore adds only a term to D. That term
+is sampled apart: left in G, the fixed noise of the points would be something for the student to fit.
 """
 
 import copy
@@ -22,7 +23,7 @@ from ..kernels.compiler import kernel
 from ..kernels.generated import terms
 from ..kernels.lanes import allocate, padded
 from ..model.checks import Array
-from ..model.network import DECAY, DECAY_W, KEEP, LR, LR_W
+from ..model.network import DECAY, DECAY_W, KEEP, LR, LR_W, NOISE
 from ..model.recurrent import Recurrent
 from ..model.schedule import Schedule
 from ..model.state import State
@@ -34,6 +35,8 @@ SAMPLED = True
 _ERROR_STEPS, _MOST_ERROR_POINTS = 2**18, 2**17
 # The error of a solution is estimated from at most this many slices of each scramble.
 _SAMPLE_SLICES = 8
+# The label noise's part of D is sampled in one of this many slices.
+_NOISE_STRIDE = 8
 _FIRST_POINTS, _MOST_NUMBERS = 2**13, 2**27
 # So many of the largest standard error are to stay below this fraction of the largest entry, or below rounding.
 _STANDARD_ERRORS, _ACCURACY, _ROUNDING = 2.5, 0.01, 1e-7
@@ -43,6 +46,11 @@ def _symmetric_root(C: Array) -> Array:
     """Unlike a Cholesky factor, this is continuous where C is singular."""
     values, vectors = np.linalg.eigh(C)
     return np.asarray((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
+
+
+def _products(delta: Array) -> Array:
+    """Sum Δ_i Δ_k over the steps and the points, for each pair of passes."""
+    return np.asarray((delta[:, None] @ delta.swapaxes(-1, -2).copy()).sum(axis=2))
 
 
 class Equations(System):
@@ -129,7 +137,14 @@ class Equations(System):
         with_z, with_private, products = np.zeros((K, K + M)), np.zeros(K), np.zeros((passes, passes, K, K))
         descent = allocate(model.size(model.K))
         by_gate = y.reshape(passes, length, max(self._copies[1], 1), -1, size).swapaxes(1, 2)
-        for variates in slices:
+        quiet = np.where(np.arange(len(settings)) == NOISE, 0, settings)
+        noisy = range(0, len(slices) if settings[NOISE] and model.batch < math.inf else 0, _NOISE_STRIDE)
+        echo, unused, descend = (
+            padded(*y.shape, dtype=np.float32),
+            allocate(len(descent)),
+            kernel(batches.descend, network),
+        )
+        for n, variates in enumerate(slices):
             z, copies, private, rest = (variates[part] for part in self._parts)
             z = z.reshape(length, K + M, size)
             seen = self._seen(z, copies, mean, second)
@@ -137,12 +152,17 @@ class Equations(System):
             np.matmul(root32[K:], z, out=d)
             if self._private:
                 y += (deviation * norms[:, None]).astype(np.float32) * private.reshape(y.shape)
-            kernel(batches.descend, network)(step, settings, y, d, rest, descent)
+            if n in noisy:
+                echo[:] = y
+                descend(step, settings, echo, d, rest, unused)
+            descend(step, quiet, y, d, rest, descent)
             with_z += (by_gate @ seen.swapaxes(-1, -2)).sum(axis=(0, 2)).reshape(K, -1)
             if self._private:
                 with_private += np.einsum("psin,psin->i", y, private.reshape(y.shape))
             if model.batch < math.inf:
-                products += (y[:, None] @ y.swapaxes(-1, -2).copy()).sum(axis=2)
+                products += _products(y)
+            if n in noisy:
+                products += _products(echo - y) * (len(slices) / len(noisy))
         G = with_z @ root + (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
         return G, products, descent.sum(axis=-1)
 
