@@ -126,6 +126,10 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         return (self._compiled or self.prepare(*arguments))(*arguments)
 
+    @property
+    def ready(self) -> bool:
+        return self._compiled is not None
+
     def prepare(self, *arguments: Any) -> Callable[..., Any]:
         """Compile for arguments like these, or load from the cache, and return the bare compiled function."""
         if self._compiled is None:

@@ -4,6 +4,7 @@ A step maps fields, small weights and masks to Δ, minus the loss's derivative b
 for the small weights. It does not know whether the fields come from real weights, the chain or a quadrature.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from ..model.checks import Array
@@ -23,15 +24,16 @@ class Example(NamedTuple):
     descent: Array  # like `weights`
 
 
-def empty_example(model: Network, layout: Plan, dtype: Any) -> Example:
+def empty_example(model: Network, layout: Plan, dtype: Any, width: int) -> Example:
+    new = functools.partial(allocate, dtype=dtype, width=width)
     (K, M), weights = model.rows, model.size(model.K)
     return Example(
-        fields=allocate(model.passes, model.steps, K, dtype=dtype),
-        teacher_fields=allocate(model.steps, M, dtype=dtype),
-        noise=allocate(model.steps, dtype=dtype),
-        masks=allocate(layout.size, dtype=dtype, fill=1),
-        weights=allocate(weights, dtype=dtype),
-        teacher=allocate(model.size(model.M), dtype=dtype),
-        delta=allocate(model.passes, model.steps, K, dtype=dtype),
-        descent=allocate(weights, dtype=dtype),
+        fields=new(model.passes, model.steps, K),
+        teacher_fields=new(model.steps, M),
+        noise=new(model.steps),
+        masks=new(layout.size, fill=1),
+        weights=new(weights),
+        teacher=new(model.size(model.M)),
+        delta=new(model.passes, model.steps, K),
+        descent=new(weights),
     )

@@ -4,10 +4,11 @@ A lane is a replica, a quadrature point or a pair of units. In a kernel, ``lanes
 into its elements, after which the code reads as if it handled one number at a time.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
@@ -24,12 +25,12 @@ Lanes: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def allocate(*shape: int, dtype: Any = np.float64, fill: Any = 0) -> Array:
+def allocate(*shape: int, dtype: Any = np.float64, fill: Any = 0, width: int = WIDTH) -> Array:
     """Return an array of the given shape and a last axis of lanes, aligned to a cache line."""
-    size = math.prod(shape) * WIDTH * np.dtype(dtype).itemsize
+    size = math.prod(shape) * width * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
-    array: Array = raw[start : start + size].view(dtype).reshape(*shape, WIDTH)
+    array: Array = raw[start : start + size].view(dtype).reshape(*shape, width)
     array[...] = fill
     return array
 
@@ -45,36 +46,38 @@ def padded(*shape: int, dtype: Any = np.float64) -> Array:
 
 
 class LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        super().__init__(f"Lanes({kind})")
+    def __init__(self, kind: str, width: int = WIDTH) -> None:
+        self.kind, self.width = kind, width
+        super().__init__(f"Lanes({kind}, {width})")
 
     def can_convert_from(self, _context: Any, other: Any) -> Any:
         return Conversion.unsafe if isinstance(other, LanesType | types.Number) else None
 
     def unify(self, _context: Any, other: Any) -> Any:
         if isinstance(other, LanesType):
-            return LanesType(max(self.kind, other.kind, key=list(ELEMENTS).index))
+            return LanesType(max(self.kind, other.kind, key=list(ELEMENTS).index), self.width)
         return self if isinstance(other, types.Number) else None
 
 
-register_model(LanesType)(lambda manager, of: models.PrimitiveModel(manager, of, vector_type(of.kind)))
+register_model(LanesType)(lambda manager, of: models.PrimitiveModel(manager, of, vector_type(of.kind, of.width)))
 
 
 def _convert(context: Any, builder: Any, given: Any, wanted: LanesType, value: Any) -> Any:
     if isinstance(given, LanesType):
         return Vector(builder, value).to(wanted.kind).value
-    return Vector.splat(builder, context.cast(builder, value, given, getattr(types, wanted.kind))).value
+    return Vector.splat(builder, context.cast(builder, value, given, getattr(types, wanted.kind)), wanted.width).value
 
 
 for _source in (LanesType, types.Number, types.IntegerLiteral):
     lower_cast(_source, LanesType)(_convert)
 
 
-def _scalar_kind(arguments: tuple[Any, ...]) -> str:
+def _scalar_type(arguments: tuple[Any, ...]) -> LanesType:
     """Scalars join the first lanes among the arguments that hold numbers."""
-    found = (getattr(given, "dtype", given) for given in arguments)
-    return next((given.kind for given in found if isinstance(given, LanesType) and given.kind != "bool"), "float64")
+    found = [each for given in arguments if isinstance(each := getattr(given, "dtype", given), LanesType)]
+    return next(
+        (each for each in found if each.kind != "bool"), LanesType("float64", found[0].width if found else WIDTH)
+    )
 
 
 def _result_type(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -83,14 +86,15 @@ def _result_type(function: Callable[..., Any], arguments: tuple[Any, ...]) -> An
 
     def stand_in(given: Any) -> Any:
         if isinstance(given, types.Array):
-            return Row(builder, ir.Constant(vector_type(given.dtype.kind).as_pointer(), None))
-        return Vector(builder, ir.Constant(vector_type(getattr(given, "kind", _scalar_kind(arguments))), None))
+            return Row(builder, ir.Constant(vector_type(given.dtype.kind, given.dtype.width).as_pointer(), None))
+        of = given if isinstance(given, LanesType) else _scalar_type(arguments)
+        return Vector(builder, ir.Constant(vector_type(of.kind, of.width), None))
 
     def typed(result: Any) -> Any:
         if isinstance(result, tuple):
             return types.BaseTuple.from_types([typed(part) for part in result])
         if isinstance(result, Vector):
-            return LanesType(result.kind)
+            return LanesType(result.kind, result.width)
         if result is None:
             return types.none
         kind = next(kind for kind, element in ELEMENTS.items() if element == result.type)
@@ -114,7 +118,7 @@ def _teach(key: Any, function: Callable[..., Any], *patterns: tuple[Any, ...]) -
         def wrapped(given: Any, value: Any) -> Any:
             if isinstance(given, types.Array):
                 return Row(builder, context.make_array(given)(context, builder, value).data)
-            wanted = given if isinstance(given, LanesType) else LanesType(_scalar_kind(call.args))
+            wanted = given if isinstance(given, LanesType) else _scalar_type(call.args)
             return Vector(builder, _convert(context, builder, given, wanted, value))
 
         def unwrapped(result: Any, of: Any) -> Any:
@@ -148,11 +152,11 @@ _teach(operator.neg, lambda x: -x, (LanesType,))
 _teach(operator.invert, lambda x: ~x, (LanesType,))
 
 
-def _folded(given: Any) -> Any:
+def _folded(given: Any, width: int) -> Any:
     if isinstance(given, types.BaseNamedTuple):
-        return types.BaseTuple.from_types([_folded(member) for member in given], given.instance_class)
+        return types.BaseTuple.from_types([_folded(member, width) for member in given], given.instance_class)
     if isinstance(given, types.Array) and given.dtype.name in ELEMENTS and given.ndim > 1 and given.layout == "C":
-        return types.Array(LanesType(given.dtype.name), given.ndim - 1, "C", aligned=False)
+        return types.Array(LanesType(given.dtype.name, width), given.ndim - 1, "C", aligned=False)
     return given
 
 
@@ -164,7 +168,7 @@ def _view(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> An
         return context.make_tuple(builder, wanted, [_view(context, builder, *member) for member in members])
     source, view = context.make_array(given)(context, builder, value), context.make_array(wanted)(context, builder)
     (*shape, last), (*strides, step) = (cgutils.unpack_tuple(builder, part) for part in (source.shape, source.strides))
-    size = step.type(WIDTH * given.dtype.bitwidth // 8)
+    size = step.type(wanted.dtype.width * given.dtype.bitwidth // 8)
     if wanted.ndim == given.ndim:
         shape, strides = [*shape, builder.udiv(last, last.type(WIDTH))], [*strides, size]
     populate_array(view, builder.bitcast(source.data, view.data.type), shape, strides, size, meminfo=None)
@@ -175,8 +179,14 @@ def _viewed_as(given: Any, wanted: Any) -> Any:
     return wanted(given), lambda context, builder, _call, values: _view(context, builder, given, wanted, values[0])
 
 
-def _lanes(_context: Any, given: Any) -> Any:
-    return _viewed_as(given, _folded(given))
+@functools.cache
+def folding(width: int) -> Callable[[Any], Any]:
+    """Return `lanes` for arrays of the given width."""
+
+    def fold(_context: Any, given: Any) -> Any:
+        return _viewed_as(given, _folded(given, width))
+
+    return cast(Callable[[Any], Any], intrinsic(fold))
 
 
 def _rows_of_lanes(_context: Any, given: Any) -> Any:
@@ -199,7 +209,7 @@ def _gather(_context: Any, source: Any, positions: Any) -> Any:
 
 #: ``lanes(array)`` views an array from `allocate` as an array of lanes. In a named tuple it does so to every array
 #: of floats or unsigned integers that has two axes or more, and leaves the rest.
-lanes: Callable[[Any], Any] = intrinsic(_lanes)
+lanes = folding(WIDTH)
 #: ``rows_of_lanes(array)`` cuts the last axis of an array from `padded` into vectors.
 rows_of_lanes: Callable[[Array], Any] = intrinsic(_rows_of_lanes)
 #: ``gather(source, positions)`` returns `WIDTH` entries of a contiguous array, by their flat positions.

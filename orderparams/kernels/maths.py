@@ -157,9 +157,13 @@ def asin(x: Lanes) -> Lanes:
     """An argument that rounding took beyond ±1 counts as ±1."""
     size = abs(x)
     outer = size > 0.5
-    square = where(outer, maximum(0.5 - 0.5 * size, 0), x * x)
-    angle = where(outer, sqrt(square), size) * _polynomial(square, fits.ASIN)
-    return where(outer, math.pi / 2 - 2 * angle, angle).call("copysign", x)
+
+    def anywhere() -> Lanes:
+        square = where(outer, maximum(0.5 - 0.5 * size, 0), x * x)
+        angle = where(outer, sqrt(square), size) * _polynomial(square, fits.ASIN)
+        return where(outer, math.pi / 2 - 2 * angle, angle).call("copysign", x)
+
+    return outer.branch(anywhere, lambda: x * _polynomial(x * x, fits.ASIN))
 
 
 def sincos(x: Lanes) -> tuple[Lanes, Lanes]:

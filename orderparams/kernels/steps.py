@@ -9,8 +9,10 @@ from ..model.two_layer import TwoLayer
 from . import activation, masks, recurrent, two_layer
 from .compiler import binding
 from .example import Example, empty_example
+from .lanes import folding, lanes
+from .vector import NARROW, WIDTH
 
-RECURRENT = binding("recurrent", step=recurrent.step)
+RECURRENT = binding("recurrent", step=recurrent.step, lanes=lanes)
 
 
 class Step(NamedTuple):
@@ -22,17 +24,29 @@ class Step(NamedTuple):
 
 
 @functools.cache
-def _two_layer(student: Any, teacher: Any) -> Any:
+def _two_layer(student: Any, teacher: Any, width: int) -> Any:
     own, theirs = activation.functions(student), activation.functions(teacher)
-    name = f"two_layer({own.__name__}, {theirs.__name__})"
-    return binding(name, step=two_layer.step, student=own.value, slope=own.slope, teacher=theirs.value)
+    name = f"two_layer({own.__name__}, {theirs.__name__}, {width})"
+    return binding(
+        name, step=two_layer.step, lanes=folding(width), student=own.value, slope=own.slope, teacher=theirs.value
+    )
 
 
-def prepare(model: Network, dtype: Any, evaluation: bool = False) -> tuple[Any, Step]:
-    """Return the binding whose `step` runs the model, and fresh arrays for it."""
+def widths(model: Network) -> tuple[int, ...]:
+    """Return the numbers of lanes that the model's step can have, smallest first."""
+    return (WIDTH,) if isinstance(model, Recurrent) else (NARROW, WIDTH)
+
+
+def network(model: Network, width: int) -> Any:
+    """Return the binding whose `step` runs the model."""
+    return _two_layer(*model.activations, width) if isinstance(model, TwoLayer) else RECURRENT
+
+
+def prepare(model: Network, dtype: Any, evaluation: bool = False, width: int = WIDTH) -> tuple[Any, Step]:
+    """Return the model's `network`, and fresh arrays for its step."""
     layout = masks.plan(model, evaluation)
-    example = empty_example(model, layout, dtype)
+    example = empty_example(model, layout, dtype, width)
     if isinstance(model, Recurrent):
-        return RECURRENT, Step(recurrent.options(model, layout, dtype), layout, example)
+        return network(model, width), Step(recurrent.options(model, layout, dtype), layout, example)
     assert isinstance(model, TwoLayer)
-    return _two_layer(*model.activations), Step(two_layer.Options(model.readout_update == "field"), layout, example)
+    return network(model, width), Step(two_layer.Options(model.readout_update == "field"), layout, example)

@@ -1,4 +1,4 @@
-"""Vectors of `WIDTH` numbers as LLVM values, so that plain Python arithmetic on them emits vector instructions.
+"""Vectors of numbers as LLVM values, so that plain Python arithmetic on them emits vector instructions.
 
 numba's own vectoriser gives up on the short, nested loops of a small network, and calls `exp` and `erf` one number
 at a time. The kernels therefore say what is a vector. LLVM maps that to whatever registers the processor has.
@@ -10,7 +10,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-WIDTH = 16
+# The usual number of lanes, and that for work which would leave most of them empty.
+WIDTH, NARROW = 16, 4
 
 ELEMENTS = {
     "bool": ir.IntType(1),
@@ -22,8 +23,8 @@ ELEMENTS = {
 _INDEX = ir.IntType(32)
 
 
-def vector_type(kind: str) -> Any:
-    return ir.VectorType(ELEMENTS[kind], WIDTH)
+def vector_type(kind: str, width: int = WIDTH) -> Any:
+    return ir.VectorType(ELEMENTS[kind], width)
 
 
 def _operator(floating: str | None, integer: str | None, reflected: bool = False) -> Callable[..., "Vector"]:
@@ -50,16 +51,16 @@ class Vector:
     """One value in a function that is being compiled. Numbers that meet it take on its type."""
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
+        self.builder, self.value, self.width = builder, value, value.type.count
         self.kind = next(kind for kind, element in ELEMENTS.items() if element == value.type.element)
         self.floating = self.kind.startswith("float")
         self.bits = 64 if self.kind.endswith("64") else 32
 
     @classmethod
-    def splat(cls, builder: Any, scalar: Any) -> "Vector":
+    def splat(cls, builder: Any, scalar: Any, width: int) -> "Vector":
         """Return an LLVM scalar in every lane."""
-        empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), None)
-        return cls(builder, _shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * WIDTH))
+        empty = ir.Constant(ir.VectorType(scalar.type, width), None)
+        return cls(builder, _shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * width))
 
     def new(self, value: Any) -> "Vector":
         return Vector(self.builder, value)
@@ -69,7 +70,7 @@ class Vector:
         if isinstance(other, Vector):
             return other.to(self.kind)
         number = float(other) if self.floating else int(other)
-        return self.new(ir.Constant(self.value.type, [ELEMENTS[self.kind](number)] * WIDTH))
+        return self.new(ir.Constant(self.value.type, [ELEMENTS[self.kind](number)] * self.width))
 
     def match(self, other: Any) -> tuple["Vector", "Vector"]:
         """Return both in the wider of their types."""
@@ -86,42 +87,42 @@ class Vector:
             instruction = ("fpext" if wider else "fptrunc") if self.floating else "uitofp"
         else:
             instruction = "fptoui" if self.floating else "zext" if wider else "trunc"
-        return self.new(getattr(self.builder, instruction)(self.value, vector_type(kind)))
+        return self.new(getattr(self.builder, instruction)(self.value, vector_type(kind, self.width)))
 
     def signed(self, kind: str) -> "Vector":
         """Convert integers to floats, reading them as signed."""
-        return self.new(self.builder.sitofp(self.value, vector_type(kind)))
+        return self.new(self.builder.sitofp(self.value, vector_type(kind, self.width)))
 
     def reinterpret(self) -> "Vector":
         """Read the bits of floats as integers, or the reverse."""
         kind = f"{'uint' if self.floating else 'float'}{self.bits}"
-        return self.new(self.builder.bitcast(self.value, vector_type(kind)))
+        return self.new(self.builder.bitcast(self.value, vector_type(kind, self.width)))
 
     def halves(self) -> tuple["Vector", "Vector"]:
         """Split each 64-bit integer into its two 32-bit halves."""
-        both = self.builder.bitcast(self.value, ir.VectorType(_INDEX, 2 * WIDTH))
-        first, second = (self.new(_shuffle(self.builder, both, list(range(i, 2 * WIDTH, 2)))) for i in (0, 1))
+        both = self.builder.bitcast(self.value, ir.VectorType(_INDEX, 2 * self.width))
+        first, second = (self.new(_shuffle(self.builder, both, list(range(i, 2 * self.width, 2)))) for i in (0, 1))
         return first, second
 
     def call(self, intrinsic: str, *others: Any) -> "Vector":
         """Apply one of LLVM's own vector functions, such as ``sqrt``."""
         values = [self.value, *(self.like(other).value for other in others)]
-        name = f"llvm.{intrinsic}.v{WIDTH}{'f' if self.floating else 'i'}{self.bits}"
+        name = f"llvm.{intrinsic}.v{self.width}{'f' if self.floating else 'i'}{self.bits}"
         return self.new(self._call(name, self.value.type, values))
 
     def each(self, function: str) -> "Vector":
         """Apply a function of the C library, lane by lane."""
         wide = result = self.to("float64").value
-        for lane in map(_INDEX, range(WIDTH)):
+        for lane in map(_INDEX, range(self.width)):
             scalar = self._call(function, ir.DoubleType(), [self.builder.extract_element(wide, lane)])
             result = self.builder.insert_element(result, scalar, lane)
         return self.new(result).to(self.kind)
 
     def total(self) -> Any:
         """Return the sum of the lanes, in a fixed order, as an LLVM scalar."""
-        vector, half = self, WIDTH // 2
+        vector, half = self, self.width // 2
         while half:
-            vector = vector + self.new(_shuffle(self.builder, vector.value, [i ^ half for i in range(WIDTH)]))
+            vector = vector + self.new(_shuffle(self.builder, vector.value, [i ^ half for i in range(self.width)]))
             half //= 2
         return vector.first()
 
@@ -131,8 +132,20 @@ class Vector:
 
     def any(self) -> Any:
         """Return whether any lane is true, as an LLVM scalar."""
-        packed = self.builder.bitcast(self.value, ir.IntType(WIDTH))
+        packed = self.builder.bitcast(self.value, ir.IntType(self.width))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    def branch(self, some: Callable[[], "Vector"], none: Callable[[], "Vector"]) -> "Vector":
+        """Emit two ways to a result: one for when any lane of this is true, and a cheaper one for when none is."""
+        found = []
+        with self.builder.if_else(self.any()) as arms:
+            for arm, way in zip(arms, (some, none), strict=True):
+                with arm:
+                    found.append((way().value, self.builder.block))
+        result = self.builder.phi(found[0][0].type)
+        for value, block in found:
+            result.add_incoming(value, block)
+        return self.new(result)
 
     def _call(self, name: str, returns: Any, values: list[Any]) -> Any:
         signature = ir.FunctionType(returns, [value.type for value in values])
@@ -181,4 +194,4 @@ class Row:
 
 
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INDEX, WIDTH), order))
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INDEX, len(order)), order))

@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..kernels.activation import evaluate, functions
+from ..kernels.compiler import kernel, stage
+from ..kernels.lanes import padded, rows_of_lanes
+from ..kernels.maths import like
+from ..kernels.vector import WIDTH
 from ..model.checks import Array
 from . import hermite
 
@@ -35,38 +39,51 @@ def _smooth(activations: tuple[Any, Any]) -> tuple[Any, ...]:
     return tuple(g for g in dict.fromkeys(activations) if functions(g).FAMILY != "ramp")
 
 
-def _coefficients(activation: Any, deviations: Array, rule: hermite.Rule, which: str = "value") -> Array:
-    """Return the Hermite coefficients of z ↦ g(deviation·z), along a new first axis."""
+def _coefficients(activation: Any, deviations: Array, rule: hermite.Rule, orders: slice) -> Array:
+    """Return some Hermite coefficients of z ↦ g(deviation·z), along a new first axis."""
     if functions(activation).FAMILY == "ramp":
         # A kink defeats the rule, but by parts its coefficients are those of a delta function, two places on.
         (left, jump), n = functions(activation).SLOPES, np.arange(2, rule.n + 4, 2)
         unit = np.zeros(n[-1] + 1)
         at_zero = np.cumprod(np.r_[1, -np.sqrt((n[:-1] - 1) / n[:-1])]) / math.sqrt(2 * math.pi)
         unit[0], unit[1], unit[n] = jump * at_zero[0], left + jump / 2, jump * at_zero / np.sqrt(n * (n - 1))
-        return np.multiply.outer(unit[: rule.n], deviations)
-    return np.tensordot(rule.transform, evaluate(activation, np.multiply.outer(rule.nodes, deviations), which), 1)
+        return np.multiply.outer(unit[: rule.n][orders], deviations)
+    return np.tensordot(rule.transform[orders], evaluate(activation, np.multiply.outer(rule.nodes, deviations)), 1)
 
 
-def _mehler(left: Array, right: Array, correlations: Array) -> Array:
-    if correlations.size < 4096:
-        powers = np.ones((len(left), *correlations.shape))
-        powers[1:] = np.where(np.abs(correlations) < 1e-17, 0, correlations)
-        return np.asarray(np.einsum("n...a,n...b,n...ab->...ab", left, right, np.cumprod(powers, axis=0)))
-    total = np.zeros_like(correlations)
-    for f, h in zip(left[::-1], right[::-1], strict=True):
-        total *= correlations
-        total += f[..., :, None] * h[..., None, :]
-    return total
+@stage
+def _horner(_bound: Any, left: Array, right: Array, x: Array) -> None:
+    """Replace x[a, b] by Σ_n left[n, a]·right[n, b]·x[a, b]ⁿ, for states along the last axis."""
+    f, h, values = rows_of_lanes(left), rows_of_lanes(right), rows_of_lanes(x)
+    for a in range(values.shape[0]):
+        for block in range(values.shape[2]):
+            for b in range(values.shape[1]):
+                total = like(values[a, b, block], 0.0)
+                for n in range(len(f) - 1, -1, -1):
+                    total = total * values[a, b, block] + f[n, a, block] * h[n, b, block]
+                values[a, b, block] = total
 
 
 def overlaps_of_outputs(activations: tuple[Any, Any], left: Array, overlaps: Array, right: Array) -> Array:
-    """Return E[g(x_a) h(y_b)] for fields with the variances `left` and `right`, and any leading axes."""
-    deviations = _deviations(left), _deviations(right)
-    smooth = _smooth(activations)
+    """Return E[g(x_a) h(y_b)] for a list of states, whose fields have the variances `left` and `right`."""
+    smooth, deviations = _smooth(activations), (_deviations(left), _deviations(right))
     largest = max(float(each.max()) for g, each in zip(activations, deviations, strict=True) if g in smooth)
     rule = hermite.choose(smooth, hermite.TWO_POINT, largest, largest)
-    f, h = (_coefficients(g, each, rule) for g, each in zip(activations, deviations, strict=True))
-    return _mehler(f, h, _correlations(overlaps, *deviations))
+    parity = functions(activations[0]).PARITY  # it makes every other coefficient zero
+    first, stride = int(parity < 0 and rule.n > 1), 2 if parity else 1
+    result = _correlations(overlaps, *deviations)
+    size = WIDTH * max(1, 2**12 // (rule.n * left.shape[1]))  # states at a time, so that their coefficients stay cached
+    for start in range(0, len(result), size):
+        rho = result[start : start + size]
+        x, own, theirs = padded(*rho.shape[1:], len(rho)), *(padded(each.shape[1], len(rho)) for each in deviations)
+        x[..., : len(rho)] = np.moveaxis(rho**stride, 0, -1)
+        for target, each in zip((own, theirs), deviations, strict=True):
+            target[:, : len(rho)] = np.broadcast_to(each, (len(result), len(target)))[start : start + size].T
+        f = _coefficients(activations[0], own, rule, slice(first, None, stride))
+        h = f if left is right else _coefficients(activations[1], theirs, rule, slice(first, None, stride))
+        kernel(_horner)(f, h, x)
+        rho[:] = rho**first * np.moveaxis(x[..., : len(rho)], -1, 0)
+    return result
 
 
 def two_point(activations: tuple[Any, Any], K: int, C: Array) -> Array:
@@ -78,7 +95,10 @@ def two_point(activations: tuple[Any, Any], K: int, C: Array) -> Array:
         rule.transform @ _apply(activations, K, fields, n).T for n in ("value", "slope", "curvature")
     )
     left, right = np.stack([g, slope, curvature], axis=1)[..., :K], np.stack([g, slope, g], axis=1)
-    return np.concatenate([_mehler(left, right, np.stack([correlations] * 3)), [C[:K] * slope[0]]])
+    powers = np.ones((rule.n, *correlations.shape))
+    powers[1:] = correlations
+    sums = np.einsum("nja,njb,nab->jab", left, right, np.cumprod(powers, axis=0))
+    return np.concatenate([sums, [C[:K] * slope[0]]])
 
 
 def _condition(C: Array, j: int, floor: float) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ When an update has several inputs, their remainders enter together, as a factor 
 rows here.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ import numpy as np
 from orderparams.kernels import steps
 from orderparams.kernels.compiler import kernel, stage
 from orderparams.kernels.example import Example
-from orderparams.kernels.lanes import allocate, lanes
+from orderparams.kernels.lanes import allocate
 from orderparams.kernels.maths import double, inverse_root, like, sqrt, where
 from orderparams.kernels.vector import WIDTH
 from orderparams.model.checks import Array
@@ -164,7 +165,7 @@ def _move_by_sums(chain: Chain, shrink: float) -> int:
 
 @stage
 def _update(network: Any, step: steps.Step, chain: Chain, columns: int, settings: Array) -> int:
-    example, single = lanes(step.example), chain.batch * len(chain.z) == 1
+    example, single = network.lanes(step.example), chain.batch * len(chain.z) == 1
     rate, shrink = first_layer_rates(settings, chain.N, chain.batch)
     length = like(chain.z[0, 0], 0.0)
     for n in range(chain.batch):
@@ -199,12 +200,13 @@ def _measure(chain: Chain, columns: int, Q: Any, R: Any, vector: Any) -> None:
 
 @stage
 def _advance(network: Any, step: steps.Step, chain: Chain, settings: Array, marks: Array, out: Any) -> None:
-    chain, done, columns = lanes(chain), 0, chain.in_use[0]
+    chain, done, columns = network.lanes(chain), 0, chain.in_use[0]
+    Q, R, vector = network.lanes(out[0]), network.lanes(out[1]), network.lanes(out[2])
     for mark in range(len(marks)):
         while done < marks[mark]:
             columns = _update(network, step, chain, columns, settings[min(done, len(settings) - 1)])
             done += 1
-        _measure(chain, columns, lanes(out[0])[mark], lanes(out[1])[mark], lanes(out[2])[mark])
+        _measure(chain, columns, Q[mark], R[mark], vector[mark])
     chain.in_use[0] = columns
 
 
@@ -221,8 +223,17 @@ class OverlapsEngine(Engine):
     width = WIDTH
 
     def __init__(self, experiment: Experiment, replicas: range, states: Sequence[State]) -> None:
+        # Every width is compiled now, so that a later run with another number of replicas never has to wait.
+        for width in steps.widths(experiment.model):
+            if not kernel(_advance, steps.network(experiment.model, width)).ready:
+                self._set_up(experiment, replicas[:1], states[:1], width)
+                self.advance(experiment.model.settings([0.0]), np.zeros(1, dtype=np.int64), np.zeros(1))
+        self._set_up(experiment, replicas, states, next(n for n in steps.widths(experiment.model) if n >= len(states)))
+
+    def _set_up(self, experiment: Experiment, replicas: range, states: Sequence[State], width: int) -> None:
         model, (K, M), single = experiment.model, experiment.model.rows, np.float32
-        self._network, self._step = steps.prepare(model, single)
+        self._network, self._step = steps.prepare(model, single, width=width)
+        new = functools.partial(allocate, width=width)
         self._used, example = len(states), self._step.example
         spare = max(K, _SPARE) if model.batch * model.steps == 1 else K
         self._chain = chain = Chain(
@@ -230,18 +241,18 @@ class OverlapsEngine(Engine):
             batch=int(model.batch),
             spherical=model.spherical,
             in_use=np.array([M + K]),
-            stream=allocate(4, dtype=np.uint64, fill=1),
-            teacher=allocate(M, M),
-            rows=allocate(K, M + K + spare),
-            weights=allocate(len(example.weights)),
-            norms=allocate(K),
-            normals=allocate(M + K + spare + 2, dtype=single),
-            uniform=allocate(1, dtype=single),
-            z=allocate(model.steps, M + K + spare),
-            a=allocate(K, model.steps),
-            square=allocate(K, K),
-            moves=allocate(K, M + K),
-            descent=allocate(len(example.weights), dtype=single),
+            stream=new(4, dtype=np.uint64, fill=1),
+            teacher=new(M, M),
+            rows=new(K, M + K + spare),
+            weights=new(len(example.weights)),
+            norms=new(K),
+            normals=new(M + K + spare + 2, dtype=single),
+            uniform=new(1, dtype=single),
+            z=new(model.steps, M + K + spare),
+            a=new(K, model.steps),
+            square=new(K, K),
+            moves=new(K, M + K),
+            descent=new(len(example.weights), dtype=single),
         )
         for lane, (replica, state) in enumerate(zip(replicas, states, strict=True)):
             chain.stream[:, lane : lane + 1] = streams.words(streams.sequence(experiment.seed, replica, state.t), 1)
