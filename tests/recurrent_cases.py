@@ -83,15 +83,18 @@ class Updates:
         """Unfold an array of the weights engine whose lanes run along the inputs."""
         return array.reshape(*array.shape[:-2], -1)[..., : self.N].astype(float)
 
+    def student_rows(self):
+        return self.net.clock[0] * self.numbers(self.net.rows)[: self.model.rows[0]] + self.numbers(self.net.recent)
+
     def advance(self):
         """Make one update, and return the small weights."""
         return self.engine.advance(self.model.settings([0.0]), np.array([1]), np.array([1 / self.N])).vector[0, 0]
 
     def change(self):
         """Make one update of the weights engine. Return the change of the student's rows and of its small weights."""
-        rows, small = self.numbers(self.net.rows), self.net.weights[:, 0].copy()
+        rows, small = self.student_rows(), self.net.weights[:, 0].copy()
         after = self.advance()
-        return (self.numbers(self.net.rows) - rows)[: self.model.rows[0]], after - small
+        return self.student_rows() - rows, after - small
 
     def input_masks(self):
         """Return what multiplied the last example's inputs, by (pass, step, group of rows, input)."""

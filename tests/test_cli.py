@@ -45,8 +45,8 @@ def test_flags_reach_the_model():
     assert model_of(
         "-K 3 -M 1 --lr 'Schedule([0, 5], [1, 0.1], kind=step)' --lr-w 0 --noise-std 0.1 --weight-decay 0.01 --batch 2 "
         "--activation 'x^2 - 1' --teacher-activation linear --constraint sphere --readout-update field --drop 0.25 "
-        "--sampling gaussian --scaling inverted --eval-scale optimal --rule 'DropConnect(keep=0.9, inference=gaussian)' "
-        "--rule 'InputDropout(keep=Schedule.curriculum(0.5, 0.1))'"
+        "--sampling gaussian --scaling inverted --eval-scale optimal "
+        "--rule 'DropConnect(keep=0.9, inference=gaussian)' --rule 'InputDropout(keep=Schedule.curriculum(0.5, 0.1))'"
     ) == op.TwoLayer(
         K=3, M=1, lr=op.Schedule([0, 5], [1, 0.1], "step"), lr_w=0, noise_std=0.1, weight_decay=0.01, batch=2,
         activation=sp.Symbol("x") ** 2 - 1, teacher_activation="linear", constraint="sphere", readout_update="field",

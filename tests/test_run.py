@@ -76,7 +76,7 @@ def test_a_replica_depends_only_on_the_seed_and_its_number(engine):
     for name, curve in first.curves().items():
         assert (run(workers=3).curves()[name] == curve).all()
     assert (run(35).Q[:20] == first.Q).all()
-    assert (run(1).Q == first.Q[:1]).all()
+    assert (first.Q[:1] == run(1).Q).all()
     assert (run(t=np.linspace(0, 2, 51)).Q[:, -1] == first.Q[:, -1]).all()
     assert len(np.unique(np.r_[first.Q[:, -1, 0, 0], run(rng=4).Q[:, -1, 0, 0]])) == 40
     for rng in (None, np.random.default_rng(0), [1, 2]):

@@ -39,7 +39,7 @@ def simulated(model=MODEL, state=START, **more):
 
 def diverged():
     model = op.TwoLayer(K=3, M=2, lr=0.5)
-    runs = simulated(model, [START, START.replace(w=[1e30] * 3)])
+    runs = simulated(model, [START, START.replace(w=[1e14] * 3)])
     assert runs.diverged.tolist() == [False, True]
     return runs
 

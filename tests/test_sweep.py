@@ -72,7 +72,7 @@ def test_a_diverged_simulation_is_a_failure_and_keeps_its_numbers():
         return simulate.run(model, starts, [0, 1], N=20, rng=rng, engine="weights")
 
     with pytest.warns(RuntimeWarning, match="1 of 2"):
-        found = serial(job, {"w": [1, 1e30]})
+        found = serial(job, {"w": [1, 1e14]})
     assert found.status.values.tolist() == ["ok", "diverged: 1 of 2 replicas"]
     assert found.diverged.values.tolist() == [[False, False], [False, True]]
     np.testing.assert_array_equal(found.eg[0], job(int(found.seed[0].item()), 1).eg)

@@ -12,7 +12,7 @@ TINY = 1e-150
 
 
 def _polynomial(x: Lanes, coefficients: dict[int, tuple[float, ...]]) -> Lanes:
-    """Evaluate the fit for x's precision. A long one's even and odd parts run side by side, which halves the latency."""
+    """Evaluate the fit for x's precision. A long one's even and odd parts run side by side, to halve the latency."""
 
     def horner(x: Lanes, rising: tuple[float, ...]) -> Lanes:
         return functools.reduce(lambda value, coefficient: x * value + coefficient, reversed(rising))

@@ -25,7 +25,7 @@ _LSODA = threading.RLock()
 # Up to this many equations a Jacobian is cheap. Larger systems step explicitly until that has cost as much as
 # `_JACOBIANS` of them, and the largest never build one.
 _SMALL, _JACOBIANS, _HUGE = 150, 20, 5000
-# LSODA copes with stiffness, so if it needs this many steps without doubling its distance from the start, it has stalled.
+# LSODA copes with stiffness, so it has stalled if this many steps do not double its distance from the start.
 _PATIENCE = 5000
 
 

@@ -69,6 +69,14 @@ def step_cost(model: Network) -> float:
 
 
 @stage
+def dot(left: Any, right: Any, start: int, stop: int) -> Any:
+    total = left[start] * right[start]
+    for n in range(start + 1, stop):
+        total += left[n] * right[n]
+    return total
+
+
+@stage
 def first_layer_rates(settings: Array, N: int, batch: int) -> tuple[float, float]:
     """Return the factor on an example's Δ, and that by which weight decay shrinks a row."""
     return settings[LR] * (1 / (N * batch)), 1 - settings[DECAY] * (1 / N)

@@ -27,7 +27,7 @@ from orderparams.model.network import NOISE
 from orderparams.model.state import State, root
 
 from . import streams
-from .engine import Engine, Experiment, Snapshot, first_layer_rates, gather_descent, move_small_weights, step_cost
+from .engine import Engine, Experiment, Snapshot, dot, first_layer_rates, gather_descent, move_small_weights, step_cost
 
 # The fewest updates between two packings.
 _SPARE = 4
@@ -68,19 +68,11 @@ def _cholesky(S: Any) -> None:
 
 
 @stage
-def _dot(left: Any, right: Any, start: int, stop: int) -> Any:
-    total = left[start] * right[start]
-    for n in range(start + 1, stop):
-        total += left[n] * right[n]
-    return total
-
-
-@stage
 def _pack(chain: Chain, columns: int) -> int:
     K, M = len(chain.rows), len(chain.teacher)
     for i in range(K):
         for k in range(i + 1):
-            chain.square[i, k] = _dot(chain.rows[i], chain.rows[k], M, columns)
+            chain.square[i, k] = dot(chain.rows[i], chain.rows[k], M, columns)
     _cholesky(chain.square)
     for i in range(K):
         for k in range(K):
@@ -97,9 +89,9 @@ def _draw_fields(chain: Chain, example: Example, columns: int, noise_std: float)
             z[n] = chain.normals[n + 2]
         example.noise[s] = noise_std * chain.normals[1]
         for n in range(len(chain.teacher)):
-            example.teacher_fields[s, n] = _dot(chain.teacher[n], z, 0, n + 1)
+            example.teacher_fields[s, n] = dot(chain.teacher[n], z, 0, n + 1)
         for i in range(len(chain.rows)):
-            example.fields[0, s, i] = example.fields[len(example.fields) - 1, s, i] = _dot(chain.rows[i], z, 0, columns)
+            example.fields[0, s, i] = example.fields[len(example.fields) - 1, s, i] = dot(chain.rows[i], z, 0, columns)
 
 
 @stage
@@ -137,10 +129,10 @@ def _add_to_sums(chain: Chain, example: Example, rate: float, first_of_batch: bo
         for s in range(len(chain.z)):
             chain.a[i, s] = _coefficient(example, s, i, rate)
         for n in range(L):
-            total = _dot(chain.a[i], chain.z[:, n], 0, len(chain.z))
+            total = dot(chain.a[i], chain.z[:, n], 0, len(chain.z))
             chain.moves[i, n] = total if first_of_batch else chain.moves[i, n] + total
         for k in range(i + 1):
-            total = _dot(chain.a[i], chain.a[k], 0, len(chain.z))
+            total = dot(chain.a[i], chain.a[k], 0, len(chain.z))
             chain.square[i, k] = total if first_of_batch else chain.square[i, k] + total
 
 
@@ -181,7 +173,7 @@ def _update(network: Any, step: steps.Step, chain: Chain, columns: int, settings
     descent = example.descent if single else chain.descent
     move_small_weights(chain.weights, descent, example, settings, chain.N, chain.batch)
     for i in range(len(chain.rows) if chain.spherical else 0):
-        scale = chain.norms[i] * inverse_root(_dot(chain.rows[i], chain.rows[i], 0, columns))
+        scale = chain.norms[i] * inverse_root(dot(chain.rows[i], chain.rows[i], 0, columns))
         for n in range(columns):
             chain.rows[i, n] *= scale
     return _pack(chain, columns) if columns == chain.rows.shape[1] else columns
@@ -191,9 +183,9 @@ def _update(network: Any, step: steps.Step, chain: Chain, columns: int, settings
 def _measure(chain: Chain, columns: int, Q: Any, R: Any, vector: Any) -> None:
     for i in range(len(Q)):
         for k in range(i + 1):
-            Q[i, k] = Q[k, i] = _dot(chain.rows[i], chain.rows[k], 0, columns)
+            Q[i, k] = Q[k, i] = dot(chain.rows[i], chain.rows[k], 0, columns)
         for n in range(R.shape[1]):
-            R[i, n] = _dot(chain.rows[i], chain.teacher[n], 0, n + 1)
+            R[i, n] = dot(chain.rows[i], chain.teacher[n], 0, n + 1)
     for n in range(len(vector)):
         vector[n] = chain.weights[n]
 

@@ -2,7 +2,7 @@
 
 Single precision is twice as fast, but would round away the last small updates of a converging student. So a row is
 scale·`rows` + `recent`: updates collect in `recent`, in single precision, and every so often join `rows`, in double.
-Fields come from `rounded`, a copy of `rows`. The network step runs with the same fields in every lane, and lane 0 counts.
+Fields come from `rounded`, a copy of `rows`. The network step has the same fields in every lane; lane 0 counts.
 """
 
 import math
@@ -22,7 +22,7 @@ from orderparams.model.state import State, gram, root
 from orderparams.theory.error import error_on
 
 from . import streams
-from .engine import Engine, Experiment, Snapshot, first_layer_rates, gather_descent, move_small_weights, step_cost
+from .engine import Engine, Experiment, Snapshot, dot, first_layer_rates, gather_descent, move_small_weights, step_cost
 
 INPUTS = ("gaussian", "rademacher", "uniform")
 _GAUSSIAN, _RADEMACHER = 0, 1
@@ -31,6 +31,7 @@ _STEP_RUNS, _ROW_RUNS = masks.SETTING + 1, masks.SETTING + 2
 _SCALE, _AGE = 0, 1
 # The updates that `recent` collects, and the blocks that a sum runs over before it goes on in double precision.
 _MOST_RECENT, _MOST_BLOCKS = 64, 64
+_TILE = 32
 
 
 class Net(NamedTuple):
@@ -54,6 +55,7 @@ class Net(NamedTuple):
     fresh: bool
     seen: Array  # (pass, step, group of rows, block): the inputs behind their masks
     mask: Array
+    tile: Array  # room for a few blocks of every row
 
 
 @stage
@@ -170,18 +172,18 @@ def _exact(net: Net, i: int, k: int) -> Any:
 
 
 @stage
-def _overlap(net: Net, i: int, a: int) -> Any:
+def _norm(net: Net, i: int) -> float:
     found = like(net.rows[i, 0], 0.0)
     for k in range(net.rows.shape[1]):
-        found += _exact(net, i, k) * _exact(net, a, k)
-    return total(found)
+        found += _exact(net, i, k) * _exact(net, i, k)
+    return math.sqrt(total(found))
 
 
 @stage
 def _settle(net: Net) -> None:
     """Add the recent updates to the rows, and on the sphere restore their norms."""
     for i in range(len(net.recent)):
-        scale = net.norms[i] / math.sqrt(_overlap(net, i, i)) if net.spherical else 1.0
+        scale = net.norms[i] / _norm(net, i) if net.spherical else 1.0
         for k in range(net.rows.shape[1]):
             row = scale * _exact(net, i, k)
             net.rows[i, k], net.rounded[i, k], net.recent[i, k] = row, row, 0.0
@@ -214,15 +216,29 @@ def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
 
 
 @stage
+def _measure(net: Net, C: Array) -> None:
+    """Add the overlaps to C, a tile at a time, so that each row comes from memory once."""
+    tile, size = net.tile, net.rows.shape[1]
+    for start in range(0, size, tile.shape[1]):
+        count = min(tile.shape[1], size - start)
+        for a in range(len(tile)):
+            for k in range(count):
+                tile[a, k] = _exact(net, a, start + k)
+            for i in range(min(a + 1, len(C))):
+                C[i, a] += total(dot(tile[i], tile[a], 0, count))
+    for i in range(len(C)):
+        for a in range(i):
+            C[i, a] = C[a, i]
+
+
+@stage
 def _advance(network: Any, step: steps.Step, net: Net, settings: Array, marks: Array, C: Array, vector: Array) -> None:
     net, done = lanes(net), 0
     for mark in range(len(marks)):
         while done < marks[mark]:
             _update(network, step, net, settings[min(done, len(settings) - 1)])
             done += 1
-        for i in range(len(net.norms)):
-            for a in range(len(net.rows)):
-                C[mark, i, a] = C[mark, a, i] if a < i else _overlap(net, i, a)
+        _measure(net, C[mark])
         for n in range(len(net.weights)):
             vector[mark, n] = first_lane(net.weights[n])
 
@@ -276,6 +292,7 @@ class WeightsEngine(Engine):
             fresh=experiment.dataset is None,
             seen=allocate(model.passes, model.steps, groups, size, dtype=single),
             mask=allocate(size if table else 0, dtype=single),
+            tile=allocate(K + M, min(size, _TILE)),
         )
         _embed(state, N, np.random.default_rng(source.spawn(1)[0]), self._net.rows)
         self._net.rounded[:] = self._net.rows
@@ -301,7 +318,7 @@ class WeightsEngine(Engine):
 
     def advance(self, settings: Array, marks: Array, times: Array) -> Snapshot:
         net, K = self._net, len(self._net.norms)
-        C, vector = np.empty((len(marks), K, len(net.rows))), np.empty((len(marks), len(net.weights)))
+        C, vector = np.zeros((len(marks), K, len(net.rows))), np.empty((len(marks), len(net.weights)))
         run = kernel(_advance, self._network)
         if net.fresh:
             run(self._step, net, settings, marks, C, vector)

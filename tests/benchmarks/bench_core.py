@@ -42,7 +42,8 @@ def solve(K, M, target, **options):
         work += ", dropout and noise"
     else:
         exact = op.solve(model, state, 2000, rtol=1e-12, atol=1e-14).w
-        work += f" (error in w {np.abs(curve.w - exact).max():.0e}; baseline's {np.abs(theirs().y[-K:].T - exact).max():.0e})"
+        errors = [np.abs(w - exact).max() for w in (curve.w, theirs().y[-K:].T)]
+        work += " (error in w {:.0e}; baseline's {:.0e})".format(*errors)
     return faster(work, best(lambda: op.solve(model, state, 2000)), best(theirs), target)
 
 
@@ -65,7 +66,8 @@ def sample(engine, replicas, K=4, M=2, N=1000, workers=1, t=200, **options):
 
 
 def engine(name, replicas, target, K=4, M=2, N=1000, **options):
-    work = f"{name} engine, K={K}, M={M}, N={N}, {replicas} replica{'s' * (replicas > 1)}{', dropout and noise' * bool(options)}"
+    work = f"{name} engine, K={K}, M={M}, N={N}, {replicas} replica{'s' * (replicas > 1)}"
+    work += ", dropout and noise" * bool(options)
     return faster(work, sample(name, replicas, K, M, N, **options), baseline_sample(K, M, N), target)
 
 

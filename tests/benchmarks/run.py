@@ -1,4 +1,4 @@
-"""Print the benchmarks as Markdown tables: `python tests/benchmarks/run.py [NAME ...]`, on an otherwise idle machine."""
+"""Print the benchmarks as Markdown tables: `python tests/benchmarks/run.py [NAME ...]`, on an idle machine."""
 
 import importlib
 import os

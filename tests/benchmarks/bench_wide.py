@@ -1,0 +1,105 @@
+"""Sizes and options away from the tuned ones. The targets here are limits on growth, to catch a cliff."""
+
+import functools
+
+import numpy as np
+from bench_core import baseline_sample, problem, sample
+from timing import Row, best, duration
+
+import orderparams as op
+import simulate
+
+
+def growth(work, cost, values, limit):
+    """A row for a cost per unit of work, which must not exceed `limit` times that at the first value."""
+    costs = [cost(value) for value in values]
+    measured = ", ".join(f"{value}: {duration(each)}" for value, each in zip(values, costs, strict=True))
+    return Row(work, measured, f"within {limit}× of the first", max(costs) <= limit * costs[0])
+
+
+def per_drift_term(size):
+    K, M = size
+    return best(functools.partial(op.drift, *problem(K, M)), 0.2) / (K * (K + 1) * (K + M) * (K + M + 1) / 4)
+
+
+def per_output(call, count):
+    times = np.linspace(0, 100, count)
+    return best(lambda: call(*problem(), times), 0.3) / count
+
+
+def short_run(engine, replicas):
+    model, state = problem()
+    return best(lambda: simulate.run(model, state, [0.1], 100, replicas, 0, engine, workers=1).eg, 0.3) / replicas
+
+
+def against_baseline(engine, replicas, K, M, N):
+    return sample(
+        engine, replicas, K, M, N, t=max(1e5 / (K + M) / N * 1000 / (N if engine == "weights" else 1000), 200 / N)
+    ) / baseline_sample(K, M, N)
+
+
+OPTIONS = {
+    "plain": {},
+    "fixed count": {"dropout": op.Dropout(keep=0.5, sampling="fixed")},
+    "Gaussian masks": {"dropout": op.Dropout(keep=0.5, sampling="gaussian")},
+    "curriculum": {"dropout": op.Dropout(keep=op.Schedule.curriculum(0.5, 0.1))},
+    "sphere": {"constraint": "sphere"},
+    "decay to zero": {"weight_decay": 20},
+    "exact convergence": {"activation": "linear"},
+}
+
+
+def rows():
+    yield growth("`op.drift`, per term, by (K, M)", per_drift_term, [(15, 9), (33, 31), (63, 1), (3, 64), (64, 64)], 8)
+    yield growth(
+        "`op.solve` to t=200, by option",
+        lambda name: best(functools.partial(op.solve, *problem(**OPTIONS[name]), 200), 0.2),
+        list(OPTIONS),
+        10,
+    )
+    yield growth("`op.solve`, per output, by outputs", functools.partial(per_output, op.solve), [10, 1000, 100_000], 1)
+    for engine, replicas in (("overlaps", 16), ("weights", 1)):
+
+        def run(model, state, times, engine=engine, replicas=replicas):
+            return simulate.run(model, state, times, 1000, replicas, 0, engine, workers=1).eg
+
+        yield growth(
+            f"{engine} engine, {replicas} at once, per output, by outputs",
+            functools.partial(per_output, run),
+            [10, 1000, 100_000],
+            1,
+        )
+        yield growth(
+            f"{engine} engine, ten updates, per replica, by replicas",
+            functools.partial(short_run, engine),
+            [1, 100, 10_000],
+            1,
+        )
+        yield growth(
+            f"{engine} engine, per sample, by option",
+            lambda name, e=engine, r=replicas: sample(e, r, **OPTIONS[name]),
+            list(OPTIONS),
+            2.5,
+        )
+    yield growth(
+        "overlaps engine, per update of all replicas, by replicas",
+        lambda n: sample("overlaps", n) * n,
+        [1, 4, 5, 16, 17, 21],
+        3.5,
+    )
+    yield growth(
+        "overlaps engine, per sample, by N", lambda N: sample("overlaps", 16, N=N, t=2e5 / N), [1000, 10, 10**6], 2
+    )
+    yield growth(
+        "weights engine, per sample and input, by N",
+        lambda N: sample("weights", 1, N=N, t=1e9 / N**2) / N,
+        [10**4, 10**5, 10**6],
+        4,
+    )
+    for engine, replicas in (("overlaps", 16), ("weights", 1)):
+        sizes = [(1, 1, 10), (1, 1, 1000), (7, 3, 100), (15, 9, 1000), (63, 64, 1000), (63, 64, 10**4)]
+        ratios = [1 / against_baseline(engine, replicas, *size) for size in sizes]
+        measured = ", ".join(f"{size}: {ratio:.3g}×" for size, ratio in zip(sizes, ratios, strict=True))
+        yield Row(
+            f"{engine} engine, {replicas} at once, against the baseline, by (K, M, N)", measured, "1×", min(ratios) >= 1
+        )
