@@ -32,9 +32,9 @@ def threads(workers: int | None = None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Any], Any], items: Any) -> list[Any]:
-    """Map a function over a sequence on all cores, in the caller's context."""
-    if (count := min(threads(), len(items))) <= 1:
+def in_threads(function: Callable[[Any], Any], items: Any, workers: int | None = None) -> list[Any]:
+    """Map a function over a sequence on all cores by default, in the caller's context."""
+    if (count := min(threads(workers), len(items))) <= 1:
         return list(map(function, items))
     context = contextvars.copy_context()
     with ThreadPoolExecutor(count) as pool:

@@ -51,12 +51,14 @@ class Job:
         most_updates = max(1, int(_CHUNK_TIME / engine.cost(self.experiment)))
         most_marks, interval = max(1, int(_CHUNK_TIME / engine.measuring_cost(self.experiment))), max(N // _CHECKS, 1)
         if self.threshold:
-            most_updates = min(most_updates, interval * min(most_marks, 64))
+            most_updates = min(most_updates, interval * most_marks)
         done = filled = 0
         running = np.ones(len(group), dtype=bool)
         while filled < len(self.steps) and running.any() and not self.cancelled.is_set():
             wanted = self.steps[filled : filled + most_marks]
             end = min(done + most_updates, int(wanted[-1]))
+            if self.threshold:  # what runs on after a stop is wasted, so chunks grow with the work done
+                end = min(end, done + max(64 * interval, done // 4))
             wanted = wanted[wanted <= end]
             checked = (
                 np.union1d(wanted, np.arange(-done % interval + done, end + 1, interval)) if self.threshold else wanted

@@ -13,6 +13,7 @@ from plain_sgd import flat, random_state
 from scipy import integrate
 
 import orderparams as op
+from orderparams import machine
 from orderparams.kernels import drift as kernels
 
 x = sp.Symbol("x")
@@ -171,7 +172,7 @@ def test_relu_is_exact_where_fields_coincide(angles):
 
 def test_placketts_rule_resolves_every_scale():
     for scale in np.geomspace(1e-15, 1, 16):
-        found = kernels._WEIGHTS @ (kernels._NODES + scale) ** -0.5
+        found = kernels._WEIGHTS @ (kernels.NODES + scale) ** -0.5
         assert found == pytest.approx(2 * (math.sqrt(1 + scale) - math.sqrt(scale)), abs=1e-9)
 
 
@@ -220,3 +221,13 @@ def test_a_batch_divides_only_the_second_order_term():
     one, four, flow = (flat(op.drift(op.TwoLayer(K=3, M=2, lr=1, batch=batch), STATE)) for batch in (1, 4, math.inf))
     np.testing.assert_allclose(four - flow, (one - flow) / 4, atol=1e-14)
     assert np.abs(one - flow).max() > 0.01
+
+
+@pytest.mark.parametrize(("activation", "K", "M"), [("erf", 45, 20), ("relu", 13, 12), ("gelu", 3, 9)])
+def test_threads_do_not_change_a_large_drift(activation, K, M, monkeypatch):
+    model = op.TwoLayer(K=K, M=M, lr=1, activation=activation, dropout=op.Dropout(keep=0.7))
+    state, found = model.initial_state(200, 0), []
+    for cores in (1, 3):
+        monkeypatch.setattr(machine, "threads", lambda workers=None, cores=cores: workers or cores)
+        found.append(flat(op.drift(model, state)))
+    np.testing.assert_array_equal(*found)

@@ -60,3 +60,11 @@ def test_refusals():
     with pytest.raises(TypeError, match="results of solve or run"):
         op.plot()
     assert not plt.get_fignums()
+
+
+def test_a_band_over_many_times_stays_small_and_reaches_both_ends():
+    model = op.TwoLayer(K=1, M=1, lr=1)
+    runs = simulate.run(model, model.initial_state(1000, 0), np.linspace(0, 20, 20_001), 1000, replicas=4, rng=0)
+    (band,) = op.plot(runs, show="eg").axes[0].collections[0].get_paths()
+    assert len(band.vertices) < 2100
+    assert (band.vertices[:, 0].min(), band.vertices[:, 0].max()) == (0, 20)

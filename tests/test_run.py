@@ -40,6 +40,8 @@ def least_likely(runs, reference):
         ("overlaps", {}, 7, 9),
         *((engine, {"batch": 3, "dropout": op.Dropout(keep=0.5, sampling="fixed")}, 1, 2) for engine in ENGINES),
         ("overlaps", {"batch": 2, "lr_w": 0, "dropout": op.Dropout(keep=0.8, sampling="gaussian")}, 4, 2),
+        ("overlaps", {"batch": 2}, 6, 5),
+        *(("overlaps", {"batch": 5}, spare, 2) for spare in (0, 1, 4)),
         *((engine, {"constraint": "sphere", "readout_update": "field"}, 1, 3) for engine in ENGINES),
         ("overlaps", {"activation": "relu", "teacher_activation": "tanh"}, 1, 2),
         ("weights", {"dropout": [op.InputDropout(keep=0.8), op.DropConnect(keep=0.7, scaling="inverted")]}, 1, 2),

@@ -38,7 +38,7 @@ def _plackett_rule() -> tuple[Array, Array]:
     return root**12, 6 * root**11 * weight
 
 
-_NODES, _WEIGHTS = _plackett_rule()
+NODES, _WEIGHTS = _plackett_rule()
 
 
 class Options(NamedTuple):
@@ -47,6 +47,9 @@ class Options(NamedTuple):
     masked: bool
     spherical: bool
     field_readout: bool
+    # The blocks of pairs whose `quartic` a call renews. With a stride above 1 it is one of several, and does only that.
+    first: int = 0
+    stride: int = 1
 
 
 class Work(NamedTuple):
@@ -100,8 +103,8 @@ def _I4(averages: Any, C_ab: float, pair: Array, a: Array, b: Array) -> Lanes:
     if not averages.INTEGRAL:
         return averages.I4(C_ab, 0.0, pair, a, b)
     total = like(pair[0], 0.0)
-    for node in range(len(_NODES)):
-        total += _WEIGHTS[node] * averages.I4(C_ab, _NODES[node], pair, a, b)
+    for node in range(len(NODES)):
+        total += _WEIGHTS[node] * averages.I4(C_ab, NODES[node], pair, a, b)
     return total
 
 
@@ -120,7 +123,7 @@ def _quartic(averages: Any, options: Options, work: Work) -> None:
     K, L, c, C = options.K, len(work.gram), work.units[WEIGHT], work.covariance
     scratch, out = lanes(work.scratch), lanes(work.quartic)
     pair = scratch[L]
-    for block in range(len(out)):
+    for block in range(options.first, len(out), options.stride):
         at_i, at_k = work.pairs[0, block], work.pairs[1, block]
         C_ii, C_ik, C_kk = (
             gather(work.units[VARIANCE], at_i),
@@ -217,10 +220,13 @@ def assemble(_bound: Any, options: tuple[Any, ...], arrays: tuple[Any, ...], rat
 def closed_form(averages: Any, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
     """Write the time derivative of the packed state. Return the state's size, or NaN if the result is not finite."""
     chosen, work = Options(*options), Work(*arrays)
-    unpack(averages, options, arrays, x)
-    _two_point(averages, chosen.K, work)
+    if chosen.stride == 1:
+        unpack(averages, options, arrays, x)
+        _two_point(averages, chosen.K, work)
     if chosen.batch < np.inf:
         _quartic(averages, chosen, work)
+    if chosen.stride > 1:
+        return 0.0
     assemble(averages, options, arrays, rate)
     size = poison = 0.0
     for n in range(len(x)):

@@ -21,6 +21,8 @@ _GREY, _DASHES, _SHAPES = "#9A9A9A", ("-", "--", ":", "-."), "osD^"
 _AXIS_LABELS = {"eg": r"generalization error $\varepsilon$", "Q": "$Q_{ik}$", "R": "$R_{in}$", "w": "$w_i$"}
 # The markers on a curve; and the curves in a group up to which each is drawn, and each gets a band.
 _MARKERS, _MOST_CURVES, _MOST_BANDS = 21, 256, 40
+# matplotlib simplifies a long line, but keeps every corner of a band.
+_BAND_TIMES = 1001
 
 
 class _Group(NamedTuple):
@@ -167,23 +169,27 @@ def _style(result: Result, variant: int, weight: float = 1) -> dict[str, Any]:
     return {"linestyle": "none", "markerfacecolor": "none", **marker}
 
 
+def _spread_over(times: Array, most: int) -> Array:
+    return np.unique(np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(int))
+
+
 def _draw(ax: Axes, result: Result, name: str, group: _Group, variant: int) -> None:
     values, band, colour = _curve(result, name)[..., group.entries], None, group.colour
-    train_error = result.train_error if name == "eg" else None
+    train_error, at = result.train_error if name == "eg" else None, _spread_over(result.t, _BAND_TIMES)
     if isinstance(result, Ensemble):
         # If all diverged there is no mean, so the first replica shows how.
         kept = ~result.diverged if not result.diverged.all() else np.arange(len(result)) == 0
-        band = np.quantile(values[kept], [0.16, 0.84], axis=0) if kept.sum() > 1 else None
+        band = np.quantile(values[:, at][kept], [0.16, 0.84], axis=0) if kept.sum() > 1 else None
         values, train_error = values[kept].mean(axis=0), None if train_error is None else train_error[kept].mean(axis=0)
     elif isinstance(result, Trajectory) and result.uncertainty is not None:
         error = 2 * _curve(result.uncertainty, name)[:, group.entries]
-        band = np.array([values - error, values + error])
+        band = np.array([values - error, values + error])[:, at]
     style = _style(result, variant, 1 if len(group.entries) <= 8 else 0.55)
     if _simulated(result):
-        style["markevery"] = list(np.unique(np.linspace(0, len(result.t) - 1, _MARKERS).round().astype(int)))
+        style["markevery"] = list(_spread_over(result.t, _MARKERS))
     ax.plot(result.t, values, color=colour, alpha=1 if len(group.entries) <= _MOST_BANDS else 0.4, **style)
     for n in range(values.shape[1] if band is not None and values.shape[1] <= _MOST_BANDS else 0):
-        ax.fill_between(result.t, *np.asarray(band)[..., n], color=colour, alpha=0.18, linewidth=0)
+        ax.fill_between(result.t[at], *np.asarray(band)[..., n], color=colour, alpha=0.18, linewidth=0)
     if train_error is not None:
         ax.plot(result.t, train_error, color=colour, linestyle="--", linewidth=1)
 

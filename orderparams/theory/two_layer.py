@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import machine
 from ..kernels import activation, drift
 from ..kernels.compiler import kernel
 from ..kernels.generated import terms
@@ -20,6 +21,8 @@ from . import hermite, moments, quadrature
 from .system import NoTheoryError, OutOfRange, System
 
 SAMPLED = False
+# Starting threads pays from this many vectors of closed-form terms on, and by quadrature from this many units.
+_VECTORS_WORTH_THREADS, _UNITS_WORTH_THREADS = 100_000, 12
 
 
 def check_pair(model: TwoLayer) -> None:
@@ -81,6 +84,9 @@ class Equations(System):
         self._evaluate: Any = self._by_quadrature
         if averages:
             self._evaluate = kernel(drift.closed_form, averages).prepare(self._options, self._arrays, *[self._rate] * 2)
+            vectors = pairs.shape[1] * L**2 / 2 * (len(drift.NODES) if averages.INTEGRAL else 1)
+            if vectors > _VECTORS_WORTH_THREADS and model.batch < math.inf and machine.threads() > 1:
+                self._evaluate = functools.partial(self._in_threads, self._evaluate)
         if averages is None or averages.INTEGRAL:
             self._evaluate, self._inside = self._reflected, self._evaluate
             self._T_inverse = np.linalg.pinv(state.T, rcond=1e-12, hermitian=True)
@@ -99,6 +105,21 @@ class Equations(System):
         if not self._evaluate(self._options, self._arrays, x, self._rate) < self.limit:
             raise OutOfRange
         return self._rate
+
+    def _in_threads(
+        self, evaluate: Any, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array
+    ) -> Any:
+        """Share out the pairs. The compiled call is the same, so that a larger model compiles nothing."""
+        chosen, count = drift.Options(*options), len(self._work.quartic)
+        without_pairs, parts = tuple(chosen._replace(first=count)), max(2, min(machine.threads(), count))
+
+        def share(part: int) -> None:
+            own = self._work._replace(scratch=allocate(*self._work.scratch.shape[:-1]))
+            evaluate(tuple(chosen._replace(first=part, stride=parts)), tuple(own), x, rate)
+
+        evaluate(without_pairs, arrays, x, rate)
+        machine.in_threads(share, range(parts))
+        return evaluate(without_pairs, arrays, x, rate)
 
     def _reflected(self, options: tuple[Any, ...], arrays: tuple[Any, ...], x: Array, rate: Array) -> float:
         """Continue the drift smoothly past the edge of the overlaps that vectors can have.
@@ -126,12 +147,17 @@ class Equations(System):
         kernel(drift.unpack)(options, arrays, x)
         C, c = work.covariance[:, :L], work.units[drift.WEIGHT, :L]
         work.two_point[..., :L] = quadrature.two_point(self.model.activations, K, C)
-        for pair, (i, k) in enumerate(zip(*np.triu_indices(K), strict=True) if self.model.batch < math.inf else ()):
+
+        def quartic(pair: int) -> None:
+            i, k = work.pairs[:2].reshape(2, -1)[:, pair]
             relations = np.where(np.arange(L) < K, drift.OTHER, drift.TEACHER)
             relations[k], relations[i] = drift.IS_K, drift.IS_I
             m = work.moments[int(i == k), relations[:, None], np.where(np.eye(L), drift.SAME, relations)]
             I4 = quadrature.four_point(self.model.activations, K, C, int(i), int(k))
             work.quartic.flat[pair] = terms.quartic_term(-c[i], -c[k], c[:, None], c, m, I4).sum()
+
+        pairs = range(K * (K + 1) // 2 if self.model.batch < math.inf else 0)
+        machine.in_threads(quartic, pairs, None if L >= _UNITS_WORTH_THREADS else 1)
         kernel(drift.assemble)(options, arrays, rate)
         return float(np.abs(x).max()) if np.isfinite(rate).all() else math.nan
 

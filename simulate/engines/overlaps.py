@@ -6,11 +6,12 @@ direction becomes the next coordinate and whose squared length is χ² with one 
 SGD then runs as it would in N dimensions. When the columns run out, a Cholesky factor of the students' overlaps
 outside the teacher's span packs them into K again. Nothing cancels as the student converges.
 
-When an update has several inputs, their remainders enter together, as a factor of a Wishart matrix. K and M count
-rows here.
+An update with few inputs gives each its own column. With more inputs than rows, their remainders enter together, as K
+columns that factor a Wishart matrix. K and M count rows here.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,13 +24,13 @@ from orderparams.kernels.lanes import allocate
 from orderparams.kernels.maths import double, inverse_root, like, sqrt, where
 from orderparams.kernels.vector import WIDTH
 from orderparams.model.checks import Array
-from orderparams.model.network import NOISE
+from orderparams.model.network import NOISE, Network
 from orderparams.model.state import State, root
 
 from . import streams
 from .engine import Engine, Experiment, Snapshot, dot, first_layer_rates, gather_descent, move_small_weights, step_cost
 
-# The fewest updates between two packings.
+# The fewest columns that fill up between two packings.
 _SPARE = 4
 
 
@@ -37,6 +38,7 @@ class Chain(NamedTuple):
     N: int
     batch: int
     spherical: bool
+    few: bool  # whether each input of an update gets a column
     in_use: Array  # one number: how many columns
     stream: Array
     teacher: Array  # lower triangular
@@ -45,10 +47,10 @@ class Chain(NamedTuple):
     norms: Array
     normals: Array  # a step's coordinates, its noise, and one for the χ²
     uniform: Array
-    z: Array  # (step, column)
-    a: Array  # J += a ξ
+    z: Array  # (input, column): all inputs of an update if they are few, or else of one example
+    a: Array  # (input, row): J += a ξ
     square: Array  # only the lower triangle of a symmetric matrix is ever used
-    # Sums over the inputs of one update, when there are several.
+    # Sums over the inputs of one update, when there are many.
     moves: Array  # a zᵀ
     descent: Array
 
@@ -81,28 +83,6 @@ def _pack(chain: Chain, columns: int) -> int:
 
 
 @stage
-def _draw_fields(chain: Chain, example: Example, columns: int, noise_std: float) -> None:
-    for s in range(len(chain.z)):
-        z = chain.z[s]
-        streams.fill(chain.stream, chain.normals[: columns + 2], True)
-        for n in range(columns):
-            z[n] = chain.normals[n + 2]
-        example.noise[s] = noise_std * chain.normals[1]
-        for n in range(len(chain.teacher)):
-            example.teacher_fields[s, n] = dot(chain.teacher[n], z, 0, n + 1)
-        for i in range(len(chain.rows)):
-            example.fields[0, s, i] = example.fields[len(example.fields) - 1, s, i] = dot(chain.rows[i], z, 0, columns)
-
-
-@stage
-def _coefficient(example: Example, s: int, i: int, rate: float) -> Any:
-    total = example.delta[0, s, i]
-    for run in range(1, len(example.delta)):
-        total += example.delta[run, s, i]
-    return rate * double(total)
-
-
-@stage
 def _remainder(chain: Chain, degrees: int) -> Any:
     """Return the length of a normal vector, with the first of `normals` as a first try."""
     streams.fill(chain.stream, chain.uniform, False)
@@ -110,29 +90,56 @@ def _remainder(chain: Chain, degrees: int) -> Any:
 
 
 @stage
-def _move_by_one(chain: Chain, example: Example, columns: int, length: Any, rate: float, shrink: float) -> int:
-    z = chain.z[0]
-    for i in range(len(chain.rows)):
-        a, row = _coefficient(example, 0, i, rate), chain.rows[i]
-        for n in range(columns if shrink != 1 else 0):
-            row[n] *= shrink
-        for n in range(columns):
-            row[n] += a * z[n]
-        row[columns] = a * length
-    return min(columns + 1, chain.N)
+def _draw_fields(chain: Chain, example: Example, columns: int, first: int, noise_std: float) -> None:
+    """Draw an example's inputs into `z`, from number `first` on."""
+    for s in range(len(example.noise)):
+        z, known = chain.z[first + s], min(columns + first + s, chain.N) if chain.few else columns
+        streams.fill(chain.stream, chain.normals[: known + 2], True)
+        for n in range(known):
+            z[n] = chain.normals[n + 2]
+        example.noise[s] = noise_std * chain.normals[1]
+        for n in range(len(chain.teacher)):
+            example.teacher_fields[s, n] = dot(chain.teacher[n], z, 0, n + 1)
+        for i in range(len(chain.rows)):
+            example.fields[0, s, i] = example.fields[len(example.fields) - 1, s, i] = dot(chain.rows[i], z, 0, columns)
+        if chain.few:
+            z[known] = _remainder(chain, chain.N - known)
 
 
 @stage
-def _add_to_sums(chain: Chain, example: Example, rate: float, first_of_batch: bool) -> None:
+def _keep_coefficients(chain: Chain, example: Example, first: int, rate: float) -> None:
+    for run in range(len(example.delta)):
+        for s in range(len(example.noise)):
+            for i in range(len(chain.rows)):
+                own = rate * double(example.delta[run, s, i])
+                chain.a[first + s, i] = chain.a[first + s, i] + own if run else own
+
+
+@stage
+def _move_by_each(chain: Chain, columns: int, shrink: float) -> int:
+    for i in range(len(chain.rows) if shrink != 1 else 0):
+        for n in range(columns):
+            chain.rows[i, n] *= shrink
+    for s in range(len(chain.z)):
+        z = chain.z[s]
+        for i in range(len(chain.rows)):
+            a, row = chain.a[s, i], chain.rows[i]
+            for n in range(columns):
+                row[n] += a * z[n]
+            row[columns] = a * z[columns]
+        columns = min(columns + 1, chain.N)
+    return columns
+
+
+@stage
+def _add_to_sums(chain: Chain, first_of_batch: bool) -> None:
     K, L = chain.moves.shape
     for i in range(K):
-        for s in range(len(chain.z)):
-            chain.a[i, s] = _coefficient(example, s, i, rate)
         for n in range(L):
-            total = dot(chain.a[i], chain.z[:, n], 0, len(chain.z))
+            total = dot(chain.a[:, i], chain.z[:, n], 0, len(chain.z))
             chain.moves[i, n] = total if first_of_batch else chain.moves[i, n] + total
         for k in range(i + 1):
-            total = dot(chain.a[i], chain.a[k], 0, len(chain.z))
+            total = dot(chain.a[:, i], chain.a[:, k], 0, len(chain.z))
             chain.square[i, k] = total if first_of_batch else chain.square[i, k] + total
 
 
@@ -157,26 +164,27 @@ def _move_by_sums(chain: Chain, shrink: float) -> int:
 
 @stage
 def _update(network: Any, step: steps.Step, chain: Chain, columns: int, settings: Array) -> int:
-    example, single = network.lanes(step.example), chain.batch * len(chain.z) == 1
+    example = network.lanes(step.example)
     rate, shrink = first_layer_rates(settings, chain.N, chain.batch)
-    length = like(chain.z[0, 0], 0.0)
     for n in range(chain.batch):
+        first = n * len(example.noise) * chain.few
         streams.draw_masks(chain.stream, step.layout, settings, example.masks, n == 0)
-        _draw_fields(chain, example, columns, settings[NOISE])
-        if single:
-            length = _remainder(chain, chain.N - columns)
+        _draw_fields(chain, example, columns, first, settings[NOISE])
         network.step(network, step.options, step.layout, example)
-        if not single:
-            _add_to_sums(chain, example, rate, n == 0)
+        _keep_coefficients(chain, example, first, rate)
+        if not chain.few:
+            _add_to_sums(chain, n == 0)
+        if chain.batch > 1:
             gather_descent(example, chain.descent, n == 0)
-    columns = _move_by_one(chain, example, columns, length, rate, shrink) if single else _move_by_sums(chain, shrink)
-    descent = example.descent if single else chain.descent
+    columns = _move_by_each(chain, columns, shrink) if chain.few else _move_by_sums(chain, shrink)
+    descent = chain.descent if chain.batch > 1 else example.descent
     move_small_weights(chain.weights, descent, example, settings, chain.N, chain.batch)
     for i in range(len(chain.rows) if chain.spherical else 0):
         scale = chain.norms[i] * inverse_root(dot(chain.rows[i], chain.rows[i], 0, columns))
         for n in range(columns):
             chain.rows[i, n] *= scale
-    return _pack(chain, columns) if columns == chain.rows.shape[1] else columns
+    full = not chain.few or columns + len(chain.z) > chain.rows.shape[1]
+    return _pack(chain, columns) if full else columns
 
 
 @stage
@@ -211,6 +219,14 @@ def _coordinates(state: State) -> tuple[Array, Array]:
     return np.tril(rotated[K:, :M]), rotated[:K]
 
 
+def _room(model: Network) -> tuple[int, bool, int]:
+    """Return how many inputs are held at once, whether those are all of an update's, and the spare columns."""
+    K, inputs = model.rows[0], int(model.batch) * model.steps
+    if inputs > max(K, _SPARE):
+        return model.steps, False, K
+    return inputs, True, inputs * math.ceil(max(K, _SPARE) / inputs)
+
+
 class OverlapsEngine(Engine):
     width = WIDTH
 
@@ -227,11 +243,12 @@ class OverlapsEngine(Engine):
         self._network, self._step = steps.prepare(model, single, width=width)
         new = functools.partial(allocate, width=width)
         self._used, example = len(states), self._step.example
-        spare = max(K, _SPARE) if model.batch * model.steps == 1 else K
+        inputs, few, spare = _room(model)
         self._chain = chain = Chain(
             N=experiment.N,
             batch=int(model.batch),
             spherical=model.spherical,
+            few=few,
             in_use=np.array([M + K]),
             stream=new(4, dtype=np.uint64, fill=1),
             teacher=new(M, M),
@@ -240,10 +257,10 @@ class OverlapsEngine(Engine):
             norms=new(K),
             normals=new(M + K + spare + 2, dtype=single),
             uniform=new(1, dtype=single),
-            z=new(model.steps, M + K + spare),
-            a=new(K, model.steps),
+            z=new(inputs, M + K + spare),
+            a=new(inputs, K),
             square=new(K, K),
-            moves=new(K, M + K),
+            moves=new(0 if few else K, M + K),
             descent=new(len(example.weights), dtype=single),
         )
         for lane, (replica, state) in enumerate(zip(replicas, states, strict=True)):
@@ -258,8 +275,8 @@ class OverlapsEngine(Engine):
     @staticmethod
     def cost(experiment: Experiment) -> float:
         model, (K, M) = experiment.model, experiment.model.rows
-        several = model.batch * model.steps > 1
-        return model.batch * (step_cost(model) + 2 * model.steps * (K + M) ** 2) + 1.5 * K**3 * several
+        packing = 0 if _room(model)[1] else 1.5 * K**3
+        return model.batch * (step_cost(model) + 2 * model.steps * (K + M) ** 2) + packing
 
     @staticmethod
     def measuring_cost(experiment: Experiment) -> float:
@@ -267,7 +284,8 @@ class OverlapsEngine(Engine):
 
     @staticmethod
     def memory(experiment: Experiment) -> float:
-        return 8.0 * WIDTH * 8 * sum(experiment.model.rows) ** 2
+        L = sum(experiment.model.rows)
+        return 8.0 * WIDTH * 8 * L * (L + experiment.model.steps)
 
     def advance(self, settings: Array, marks: Array, times: Array) -> Snapshot:
         chain = self._chain

@@ -8,6 +8,7 @@ from timing import Row, best, duration, faster, within
 
 import orderparams as op
 import simulate
+from orderparams import machine
 from orderparams.model.activations import BUILT_IN
 
 NOISY = {"noise_std": 0.1, "dropout": op.Dropout(keep=0.8)}
@@ -76,14 +77,20 @@ def at_most(work, ratio, limit):
 
 
 def rows():
+    with machine.as_one_of_many():
+        yield from on_one_thread()
+    for name, replicas in (("overlaps", 256), ("weights", 8)):
+        times = [sample(name, replicas, workers=2), machine.as_one_of_many()(sample)(name, replicas)]
+        yield faster(f"{name} engine, {replicas} replicas, two cores against one", *times, 1.8)
+
+
+def on_one_thread():
     yield from (drift(32, 32, 40), drift(29, 35, 20), drift(32, 32, 20, **NOISY))
     yield from (solve(4, 2, 4), solve(5, 3, 2), solve(4, 2, 2, **NOISY), solve(8, 8, 8), solve(13, 7, 8))
     for name, replicas, target in (("overlaps", 64, 400), ("overlaps", 1, 50), ("weights", 1, 7)):
         yield engine(name, replicas, target)
         yield engine(name, replicas, target / 2, **NOISY)
         yield engine(name, replicas + (replicas > 1), target / 2, 5, 3, 1100)
-    for name, replicas in (("overlaps", 256), ("weights", 8)):
-        yield faster(f"{name} engine, two cores against one", *(sample(name, replicas, workers=n) for n in (2, 1)), 1.8)
 
     for name, lr, limit in (
         ("square", 0.01, 0.1),
