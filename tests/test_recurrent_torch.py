@@ -100,8 +100,11 @@ def gradient_gap(model, product=None):
     product = product or model
     (bound, step), delta, descent = loaded_step(product, state), in_lanes(y), allocate(model.size(model.K))
     assert step.layout.draws[:, masks.COUNT].tolist() == [each.shape[1] for each in variates]
-    arguments = product.settings(0), delta, in_lanes(d), in_lanes(np.hstack([noise, *variates])), descent
-    kernel(batches.descend, bound, "float64")(step, *arguments)
+    outputs = allocate(2, model.length)
+    evaluation = loaded_step(product.replace(fraternal=0), state, evaluation=True)[1]
+    kernel(batches.evaluate, bound, "float64")(evaluation, product.settings(0), delta, in_lanes(d), outputs)
+    arguments = product.settings(0), delta, outputs[1], in_lanes(np.hstack([noise, *variates])), descent
+    kernel(batches.descend, bound, "float64")(batches.without_teacher(step), *arguments)
     readout, named = model.split(descent.sum(axis=-1), model.K)
     pairs = [
         (np.moveaxis(delta, -1, 0), fields),

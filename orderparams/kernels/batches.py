@@ -6,35 +6,38 @@ from ..model.checks import Array
 from ..model.network import NOISE
 from . import masks, recurrent
 from .compiler import stage
-from .example import Example
 from .lanes import lanes, rows_of_lanes
 from .steps import Step
 
 
+def without_teacher(step: Step) -> Step:
+    """Return a new step with a teacher that sees no input, so that it costs nothing and puts out zero."""
+    return step._replace(example=step.example._replace(teacher_fields=step.example.teacher_fields[:0]))
+
+
 @stage
-def _load_fields(example: Example, fields: Any, teacher_fields: Any, block: int) -> None:
-    for s in range(len(teacher_fields)):
-        for row in range(teacher_fields.shape[1]):
-            example.teacher_fields[s, row] = teacher_fields[s, row, block]
-        for run in range(len(fields)):
-            for row in range(fields.shape[2]):
-                example.fields[run, s, row] = fields[run, s, row, block]
+def _load(into: Any, fields: Any, block: int) -> None:
+    for s in range(len(into)):
+        for row in range(into.shape[1]):
+            into[s, row] = fields[s, row, block]
 
 
 @stage
 def descend(
-    network: Any, step: Step, settings: Array, fields: Array, teacher_fields: Array, variates: Array, descent: Array
+    network: Any, step: Step, settings: Array, fields: Array, labels: Array, variates: Array, descent: Array
 ) -> None:
     """Replace the student's fields by Δ, and add to the lanes of `descent`.
 
-    The rows of `variates` are the label noise of each step, and then the variates of the masks in the plan's order.
+    The step must be `without_teacher`, whose outputs are the `labels`. The rows of `variates` are the label noise of
+    each step, and then the variates of the masks in the plan's order.
     """
     example, y, given, total = lanes(step.example), rows_of_lanes(fields), rows_of_lanes(variates), lanes(descent)
     for block in range(y.shape[3]):
-        _load_fields(example, y, rows_of_lanes(teacher_fields), block)
+        for run in range(len(y)):
+            _load(example.fields[run], y[run], block)
         row = len(example.noise)
         for s in range(row):
-            example.noise[s] = settings[NOISE] * given[s, block]
+            example.noise[s] = rows_of_lanes(labels)[s, block] + settings[NOISE] * given[s, block]
         for n in range(len(step.layout.draws)):
             own = example.masks[masks.own_part(step.layout.draws[n])]
             for k in range(len(own)):
@@ -61,7 +64,8 @@ def evaluate(_network: Any, step: Step, settings: Array, fields: Array, teacher_
     masks.from_variates(step.layout, settings, example.masks)
     student, teacher = lanes(step.options.student.outputs), lanes(step.options.teacher.outputs)
     for block in range(out.shape[2]):
-        _load_fields(example, rows_of_lanes(fields), rows_of_lanes(teacher_fields), block)
+        _load(example.fields[0], rows_of_lanes(fields)[0], block)
+        _load(example.teacher_fields, rows_of_lanes(teacher_fields), block)
         recurrent.forward(step.options, step.layout, example)
         for s in range(out.shape[1]):
             out[0, s, block], out[1, s, block] = student[0, s], teacher[0, s]

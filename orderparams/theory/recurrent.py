@@ -1,6 +1,7 @@
 """The equations of a recurrent network and its error, by Sobol quadrature over fields, noise and masks.
 
-With z standard normal, the fields are C^½ z. Rows behind an input mask see μ·z plus independent noise, which is
+With z standard normal, the fields are W z, for a root W of C whose teacher rows never change. So the labels of the
+points are computed once. Rows behind an input mask see μ·z plus independent noise, which is
 shared as the mask is: by a pass, by a gate, or by no other row. Calling u what row i sees of all fields,
 
     G_ib = Σ_steps E[Δ_i u_b]        D_ik = S_ik Σ_steps E[Δ_i Δ_k]
@@ -48,9 +49,19 @@ def _symmetric_root(C: Array) -> Array:
     return np.asarray((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
+def _root(C: Array, K: int) -> Array:
+    """Return W with WWᵀ = C. The last M columns span the teacher's rows, and the first K the rest of the student's."""
+    values, vectors = np.linalg.eigh(C[K:, K:])
+    inverse = (vectors / np.sqrt(np.where(values > 1e-14 * values.max(), values, np.inf))) @ vectors.T
+    W = np.zeros_like(C)
+    W[:, K:] = C[:, K:] @ inverse
+    W[:K, :K] = _symmetric_root(C[:K, :K] - W[:K, K:] @ W[:K, K:].T)
+    return W
+
+
 def _products(delta: Array) -> Array:
-    """Sum Δ_i Δ_k over the steps and the points, for each pair of passes."""
-    return np.asarray((delta[:, None] @ delta.swapaxes(-1, -2).copy()).sum(axis=2))
+    """Sum Δ_i Δ_k over the steps and the points, for each pair of passes. The copy avoids BLAS's slow syrk."""
+    return np.asarray((delta[:, None] @ delta.copy().swapaxes(-1, -2)).sum(axis=2))
 
 
 class Equations(System):
@@ -82,6 +93,8 @@ class Equations(System):
         self.points = points
         self._parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes), None])))
         self._variates = sobol.variates(points, ((sum(sizes) + model.length, True), *of_masks))
+        z = self._variates[:, :, self._parts[0]]
+        self._labels = _labels(model, self.start.gram, self.teacher, z.reshape(*z.shape[:2], model.length, K + M, -1))
 
     def _grow(self) -> None:
         """Add points until the drift at the start is accurate, expecting its error to fall as their square root."""
@@ -104,7 +117,7 @@ class Equations(System):
         """Return these equations from the first slices of each scramble alone."""
         samples = [copy.copy(self) for _ in self._variates]
         for n, sample in enumerate(samples):
-            sample._variates = self._variates[n : n + 1, :slices]
+            sample._variates, sample._labels = self._variates[n : n + 1, :slices], self._labels[n : n + 1, :slices]
             sample.share = sample._variates.size / self._variates.size
             sample.error_options = {**self.error_options, "scrambles": range(n, n + 1)}
         return samples
@@ -122,18 +135,25 @@ class Equations(System):
         return np.asarray(seen)
 
     def _sums(
-        self, slices: Array, C: Array, vector: Array, settings: Array, mean: float, second: dict[str, float]
+        self,
+        slices: Array,
+        labels: Array,
+        C: Array,
+        vector: Array,
+        settings: Array,
+        mean: float,
+        second: dict[str, float],
     ) -> tuple[Array, Array, Array]:
         """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over some points."""
         if not hasattr(self._own, "step"):
             self._own.step = steps.prepare(self.model, np.float32)
-        network, step = self._own.step
-        step.example.weights[:], step.example.teacher[:] = vector[:, None], self.teacher[:, None]
-        model, (K, M), root = self.model, self.model.rows, _symmetric_root(C)
+        network, step = self._own.step[0], batches.without_teacher(self._own.step[1])
+        step.example.weights[:] = vector[:, None]
+        model, (K, M), root = self.model, self.model.rows, _root(C, self.model.rows[0])
         passes, length, size, root32 = model.passes, model.length, self._variates.shape[-1], root.astype(np.float32)
         norms = np.sqrt(np.maximum(C.diagonal()[:K], 0))
         deviation = math.sqrt(max(second["row"] - second["gate"], 0))
-        y, d = padded(passes, length, K, size, dtype=np.float32), padded(length, M, size, dtype=np.float32)
+        y = padded(passes, length, K, size, dtype=np.float32)
         with_z, with_private, products = np.zeros((K, K + M)), np.zeros(K), np.zeros((passes, passes, K, K))
         descent = allocate(model.size(model.K))
         by_gate = y.reshape(passes, length, max(self._copies[1], 1), -1, size).swapaxes(1, 2)
@@ -149,13 +169,12 @@ class Equations(System):
             z = z.reshape(length, K + M, size)
             seen = self._seen(z, copies, mean, second)
             np.matmul(root32[:K].reshape(by_gate.shape[1], 1, -1, K + M), seen, out=by_gate)
-            np.matmul(root32[K:], z, out=d)
             if self._private:
                 y += (deviation * norms[:, None]).astype(np.float32) * private.reshape(y.shape)
             if n in noisy:
                 echo[:] = y
-                descend(step, settings, echo, d, rest, unused)
-            descend(step, quiet, y, d, rest, descent)
+                descend(step, settings, echo, labels[n], rest, unused)
+            descend(step, quiet, y, labels[n], rest, descent)
             with_z += (by_gate @ seen.swapaxes(-1, -2)).sum(axis=(0, 2)).reshape(K, -1)
             if self._private:
                 with_private += np.einsum("psin,psin->i", y, private.reshape(y.shape))
@@ -163,7 +182,7 @@ class Equations(System):
                 products += _products(y)
             if n in noisy:
                 products += _products(echo - y) * (len(slices) / len(noisy))
-        G = with_z @ root + (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
+        G = with_z @ root.T + (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
         return G, products, descent.sum(axis=-1)
 
     def rate(self, x: Array, t: float) -> Array:
@@ -171,10 +190,12 @@ class Equations(System):
             raise OutOfRange
         model, K, (C, vector), settings = self.model, self.model.rows[0], self.unpack(x), self.model.settings(t)
         mean, second = moments.inputs(zip(model.masks, settings[KEEP:].tolist(), strict=True))
-        scrambles, slices, dimensions, size = self._variates.shape
-        groups = self._variates if slices > 1 else self._variates.reshape(1, scrambles, dimensions, size)
+        scrambles, slices, _, size = self._variates.shape
+        groups = list(
+            zip(*(each if slices > 1 else each.swapaxes(0, 1) for each in (self._variates, self._labels)), strict=True)
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = machine.in_threads(lambda group: self._sums(group, C, vector, settings, mean, second), groups)
+            sums = machine.in_threads(lambda group: self._sums(*group, C, vector, settings, mean, second), groups)
             G, products, descent = (sum(parts) / (scrambles * slices * size) for parts in zip(*sums, strict=True))
             gate = np.arange(K) // model.K
             S = np.where(np.eye(K), second["row"], np.where(gate[:, None] == gate, second["gate"], second["all"]))
@@ -199,11 +220,27 @@ class _Outputs:
         self._settings = self._model.settings(t)
         return self
 
-    def __call__(self, y: Array, d: Array) -> Array:
-        """Take padded fields of shape (step, row, example). Return both outputs, before the readout's scale."""
-        both = np.empty((2, len(y), y.shape[-1]))
-        kernel(batches.evaluate, self._network)(self._step, self._settings, y[None], d, both)
+    def __call__(self, y: Array, d: Array | None = None) -> Array:
+        """Take padded fields of shape (step, row, example). Return both outputs, before the readout's scale.
+
+        Without the teacher's fields, only the first counts.
+        """
+        both, step = (
+            np.empty((2, len(y), y.shape[-1])),
+            batches.without_teacher(self._step) if d is None else self._step,
+        )
+        kernel(batches.evaluate, self._network)(step, self._settings, y[None], y if d is None else d, both)
         return both
+
+
+def _labels(model: Recurrent, C: Array, teacher: Array, z: Array) -> Array:
+    """Return the teacher's outputs for variates whose last axes are (step, row, point)."""
+    K, evaluate = model.rows[0], _Outputs(model).load(np.zeros(1), teacher, 0)
+    root, labels = _root(C, K)[K:, K:].astype(np.float32), padded(*z.shape[:-2], z.shape[-1], dtype=np.float32)
+    y = padded(model.length, K, z.shape[-1], dtype=np.float32)
+    for at in np.ndindex(z.shape[:-3]):
+        labels[at] = evaluate(y, root @ z[at][:, K:])[1]
+    return labels
 
 
 def _input_mean(model: Recurrent, t: float) -> float:
@@ -220,19 +257,20 @@ def output_moments(
     scrambles: range = range(sobol.SCRAMBLES),
 ) -> Array:
     """Return E[student²], E[student·teacher] and E[teacher²] for a list of states, before the readout's scale."""
-    (K, M), evaluate, result = model.rows, _Outputs(model), np.zeros((len(gram), 2, 2))
+    (K, M), evaluate, result = model.rows, _Outputs(model), np.zeros((len(gram), 3))
     points = points or sobol.check_points(max(_ERROR_STEPS // model.length, sobol.MEASURING_POINTS))
     z = sobol.variates(points, ((model.length * (K + M), True),))[scrambles.start : scrambles.stop]
     parts = z.reshape(-1, model.length, K + M, z.shape[-1])
-    y, d = (padded(model.length, rows, z.shape[-1], dtype=np.float32) for rows in (K, M))
+    y = padded(model.length, K, z.shape[-1], dtype=np.float32)
     for n, C in enumerate(gram):
-        root = _symmetric_root(C).astype(np.float32)
-        root[:K] *= _input_mean(model, t[n])
+        if n == 0 or (teacher[n] != teacher[n - 1]).any() or (C[K:, K:] != gram[n - 1, K:, K:]).any():
+            labels = _labels(model, C, teacher[n], parts).reshape(len(parts), -1).astype(float)
+        root = (_input_mean(model, t[n]) * _root(C, K)[:K]).astype(np.float32)
         evaluate.load(vector[n], teacher[n], t[n])
-        for part in parts:
-            both = evaluate(np.matmul(root[:K], part, out=y), np.matmul(root[K:], part, out=d)).reshape(2, -1)
-            result[n] += both @ both.T
-    return np.asarray(result[:, [0, 0, 1], [0, 1, 1]].T / (len(parts) * model.length * z.shape[-1]))
+        for part, label in zip(parts, labels, strict=True):
+            own = evaluate(np.matmul(root, part, out=y))[0].ravel()
+            result[n] += own @ own, own @ label, label @ label
+    return np.asarray(result.T / labels.size)
 
 
 def outputs(

@@ -53,7 +53,7 @@ class Net(NamedTuple):
     inputs: Array  # (example, step, block): the data set, or else room for one example
     noise: Array  # (example, step)
     fresh: bool
-    seen: Array  # (pass, step, group of rows, block): the inputs behind their masks
+    seen: Array  # (pass, group of rows, step, block): the inputs behind their masks
     mask: Array
     tile: Array  # room for a few blocks of every row
 
@@ -90,7 +90,7 @@ def _next_example(net: Net) -> Any:
 
 @stage
 def _mask_inputs(net: Net, x: Any, settings: Array) -> None:
-    passes, length, groups, size = net.seen.shape
+    passes, groups, length, size = net.seen.shape
     for n in range(len(net.input_masks)):
         draw = net.input_masks[n]
         steps_each, groups_each = length // draw[_STEP_RUNS], groups // draw[_ROW_RUNS]
@@ -100,15 +100,10 @@ def _mask_inputs(net: Net, x: Any, settings: Array) -> None:
                     streams.draw_mask(net.stream, draw, settings, net.mask)
                     for s in range(first_step, first_step + steps_each):
                         for group in range(first_group, first_group + groups_each):
-                            out = net.seen[run, s, group]
+                            out = net.seen[run, group, s]
                             source = out if n else x[s]
                             for k in range(size):
                                 out[k] = source[k] * net.mask[k]
-
-
-@stage
-def _group(net: Net, row: int) -> int:
-    return int(row * net.seen.shape[2] // len(net.norms))
 
 
 @stage
@@ -117,31 +112,43 @@ def _entry(net: Net, i: int, k: int, scale: float, student: bool) -> Any:
 
 
 @stage
-def _field(net: Net, i: int, x: Any, student: bool) -> Any:
-    """Four sums side by side hide the latency of each addition."""
-    scale, whole, field = net.clock[_SCALE], len(x) - len(x) % 4, 0.0
+def _two_fields(net: Net, i: int, x: Any, y: Any, student: bool) -> Any:
+    """Return a row's products with x and y, which share its loads. Sums side by side hide each addition's latency."""
+    scale, whole, first, second = net.clock[_SCALE], len(x) - len(x) % 4, 0.0, 0.0
     for start in range(0, len(x), _MOST_BLOCKS):
         a = b = c = d = like(x[0], 0.0)
         for k in range(start, min(start + _MOST_BLOCKS, whole), 4):
-            a, b = a + _entry(net, i, k, scale, student) * x[k], b + _entry(net, i, k + 1, scale, student) * x[k + 1]
-            c += _entry(net, i, k + 2, scale, student) * x[k + 2]
-            d += _entry(net, i, k + 3, scale, student) * x[k + 3]
+            r0, r1 = _entry(net, i, k, scale, student), _entry(net, i, k + 1, scale, student)
+            r2, r3 = _entry(net, i, k + 2, scale, student), _entry(net, i, k + 3, scale, student)
+            a, b = a + (r0 * x[k] + r1 * x[k + 1]), b + (r2 * x[k + 2] + r3 * x[k + 3])
+            c, d = c + (r0 * y[k] + r1 * y[k + 1]), d + (r2 * y[k + 2] + r3 * y[k + 3])
         for k in range(whole, min(start + _MOST_BLOCKS, len(x))):
-            a += _entry(net, i, k, scale, student) * x[k]
-        field += total((a + b) + (c + d))
-    return field
+            a, c = a + _entry(net, i, k, scale, student) * x[k], c + _entry(net, i, k, scale, student) * y[k]
+        first, second = first + total(a + b), second + total(c + d)
+    return first, second
+
+
+@stage
+def _row_fields(net: Net, i: int, x: Any, out: Any, column: int, student: bool) -> None:
+    for s in range(1, len(x), 2):
+        out[s - 1, column], out[s, column] = _two_fields(net, i, x[s - 1], x[s], student)
+    if len(x) % 2:  # the compiler drops the unused half
+        out[len(x) - 1, column] = _two_fields(net, i, x[len(x) - 1], x[len(x) - 1], student)[0]
+
+
+@stage
+def _group(net: Net, row: int) -> int:
+    return int(row * net.seen.shape[1] // len(net.norms))
 
 
 @stage
 def _fields(net: Net, example: Any, x: Any) -> None:
-    (passes, length, K), masked = example.fields.shape, len(net.input_masks) > 0
+    (passes, _, K), masked = example.fields.shape, len(net.input_masks) > 0
     for n in range(example.teacher_fields.shape[1]):
-        for s in range(length):
-            example.teacher_fields[s, n] = _field(net, K + n, x[s], False)
+        _row_fields(net, K + n, x, example.teacher_fields, n, False)
     for i in range(K):
         for run in range(passes):
-            for s in range(length):
-                example.fields[run, s, i] = _field(net, i, net.seen[run, s, _group(net, i)] if masked else x[s], True)
+            _row_fields(net, i, net.seen[run, _group(net, i)] if masked else x, example.fields[run], i, True)
 
 
 @stage
@@ -162,7 +169,7 @@ def _move(net: Net, example: Any, x: Any, rows: Any, rate: float, shrink: float)
             for s in range(length):
                 a = rate * first_lane(example.delta[run, s, i])
                 if a != 0 or factor != 1:
-                    _add(rows[i], factor, a, net.seen[run, s, _group(net, i)] if masked else x[s])
+                    _add(rows[i], factor, a, net.seen[run, _group(net, i), s] if masked else x[s])
                 factor = 1.0
 
 
@@ -290,7 +297,7 @@ class WeightsEngine(Engine):
             inputs=allocate(experiment.dataset or 1, model.steps, size, dtype=single),
             noise=allocate(experiment.dataset or 1, model.steps, dtype=single),
             fresh=experiment.dataset is None,
-            seen=allocate(model.passes, model.steps, groups, size, dtype=single),
+            seen=allocate(model.passes, groups, model.steps, size, dtype=single),
             mask=allocate(size if table else 0, dtype=single),
             tile=allocate(K + M, min(size, _TILE)),
         )
