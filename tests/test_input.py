@@ -38,7 +38,10 @@ def drift_of(activation, state=START, **more):
         (lambda: MODEL.replace(activation=x * y), "2 symbols"),
         (lambda: MODEL.replace(dropout=0.5), r"op.Dropout\(keep"),
         (lambda: MODEL.replace(dropout=op.Zoneout(keep=0.5)), "two-layer network has none"),
-        (lambda: MODEL.replace(K=4, dropout=op.Dropout(keep=0.3, sampling="fixed")), "1.2 of K=4.*keep=0.25 or 0.5"),
+        (
+            lambda: MODEL.replace(K=4, dropout=op.Dropout(keep=0.3, sampling="fixed")),
+            "1.2 of 4 units.*keep=0.25 or 0.5",
+        ),
         (lambda: MODEL.replace(dropout=op.InputDropout(keep=0.5, sampling="fixed")), "counts hidden units"),
         (lambda: op.Dropout(0.8), "positional"),
         (lambda: op.Dropout(keep=0.8, drop=0.2), "exactly one"),

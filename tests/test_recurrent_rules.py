@@ -69,7 +69,7 @@ def test_a_rule_takes_exactly_one_probability_by_keyword(name):
         (lambda: op.Zoneout(keep=op.Schedule([0, 1], [1, 0.5]), sampling="fixed"), 'needs kind="step"'),
         (lambda: network(op.Zoneout(keep=KEEP, sites="c"), cell="gru"), "needs the memory c"),
         (lambda: network(op.Zoneout(keep=KEEP, shared=True)), "needs the memory c"),
-        (lambda: network(op.Zoneout(keep=KEEP, sampling="fixed")), r"keeps 2\.1 of K=3"),
+        (lambda: network(op.Zoneout(keep=KEEP, sampling="fixed")), r"keeps 2\.1 of 3 units"),
         (lambda: network(op.LockedDropout(keep=2 / 3, sampling="fixed")), "counts hidden units"),
         (lambda: network(op.LockedDropout(keep=KEEP, sites="between")), "layers=1"),
         (lambda: network(op.DropConnect(keep=KEEP, inference="gaussian")), "needs a TwoLayer"),

@@ -15,8 +15,7 @@ import simulate
 from orderparams.theory.recurrent import outputs
 
 KEEP, NOISE, N, REPLICAS = 0.8, 1.5, 300, 8
-# By noise_std. The student can fit the label noise of too few fixed points, which raises its error.
-POINTS = {0: 4096, NOISE: 16384}
+POINTS = {0: 4096, NOISE: 16384}  # by noise_std
 TIMES, LAGS, LONG_LAG = np.linspace(0, 200, 11), np.arange(1, 6), 3
 PLAIN = op.Recurrent(K=4, M=1, cell="lstm", length=6, lr=3, lr_w=0.5)
 START = PLAIN.initial_state(N, rng=0, v=4, scale=0.5)

@@ -85,7 +85,7 @@ class Mask:
                 below = int(keep * units)
                 options = " or ".join(f"{n / units:.12g}" for n in (below, below + 1) if n)
                 raise ValueError(
-                    f'keep={keep:g} keeps {keep * units:g} of K={units} units; sampling="fixed" needs a whole number: '
+                    f'keep={keep:g} keeps {keep * units:g} of {units} units; sampling="fixed" needs a whole number: '
                     f"use keep={options}"
                 )
 

@@ -169,13 +169,14 @@ def _style(result: Result, variant: int, weight: float = 1) -> dict[str, Any]:
     return {"linestyle": "none", "markerfacecolor": "none", **marker}
 
 
-def _spread_over(times: Array, most: int) -> Array:
+def spread_over(times: Array, most: int) -> Array:
+    """Return the indices of at most so many of the times, evenly spread."""
     return np.unique(np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(int))
 
 
 def _draw(ax: Axes, result: Result, name: str, group: _Group, variant: int) -> None:
     values, band, colour = _curve(result, name)[..., group.entries], None, group.colour
-    train_error, at = result.train_error if name == "eg" else None, _spread_over(result.t, _BAND_TIMES)
+    train_error, at = result.train_error if name == "eg" else None, spread_over(result.t, _BAND_TIMES)
     if isinstance(result, Ensemble):
         # If all diverged there is no mean, so the first replica shows how.
         kept = ~result.diverged if not result.diverged.all() else np.arange(len(result)) == 0
@@ -186,7 +187,7 @@ def _draw(ax: Axes, result: Result, name: str, group: _Group, variant: int) -> N
         band = np.array([values - error, values + error])[:, at]
     style = _style(result, variant, 1 if len(group.entries) <= 8 else 0.55)
     if _simulated(result):
-        style["markevery"] = list(_spread_over(result.t, _MARKERS))
+        style["markevery"] = list(spread_over(result.t, _MARKERS))
     ax.plot(result.t, values, color=colour, alpha=1 if len(group.entries) <= _MOST_BANDS else 0.4, **style)
     for n in range(values.shape[1] if band is not None and values.shape[1] <= _MOST_BANDS else 0):
         ax.fill_between(result.t[at], *np.asarray(band)[..., n], color=colour, alpha=0.18, linewidth=0)

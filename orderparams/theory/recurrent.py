@@ -1,8 +1,8 @@
 """The equations of a recurrent network and its error, by Sobol quadrature over fields, noise and masks.
 
 With z standard normal, the fields are W z, for a root W of C whose teacher rows never change. So the labels of the
-points are computed once. Rows behind an input mask see μ·z plus independent noise, which is
-shared as the mask is: by a pass, by a gate, or by no other row. Calling u what row i sees of all fields,
+points are computed once. Rows behind an input mask see μ·z plus independent noise, which is shared as the mask is: by
+a pass, by a gate, or by no other row. Calling u what row i sees of all fields,
 
     G_ib = Σ_steps E[Δ_i u_b]        D_ik = S_ik Σ_steps E[Δ_i Δ_k]
 
@@ -136,8 +136,7 @@ class Equations(System):
 
     def _sums(
         self,
-        slices: Array,
-        labels: Array,
+        group: tuple[Array, Array],
         C: Array,
         vector: Array,
         settings: Array,
@@ -145,6 +144,7 @@ class Equations(System):
         second: dict[str, float],
     ) -> tuple[Array, Array, Array]:
         """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over some points."""
+        slices, labels = group
         if not hasattr(self._own, "step"):
             self._own.step = steps.prepare(self.model, np.float32)
         network, step = self._own.step[0], batches.without_teacher(self._own.step[1])
@@ -195,7 +195,7 @@ class Equations(System):
             zip(*(each if slices > 1 else each.swapaxes(0, 1) for each in (self._variates, self._labels)), strict=True)
         )
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = machine.in_threads(lambda group: self._sums(*group, C, vector, settings, mean, second), groups)
+            sums = machine.in_threads(lambda group: self._sums(group, C, vector, settings, mean, second), groups)
             G, products, descent = (sum(parts) / (scrambles * slices * size) for parts in zip(*sums, strict=True))
             gate = np.arange(K) // model.K
             S = np.where(np.eye(K), second["row"], np.where(gate[:, None] == gate, second["gate"], second["all"]))
@@ -225,10 +225,8 @@ class _Outputs:
 
         Without the teacher's fields, only the first counts.
         """
-        both, step = (
-            np.empty((2, len(y), y.shape[-1])),
-            batches.without_teacher(self._step) if d is None else self._step,
-        )
+        both = np.empty((2, len(y), y.shape[-1]))
+        step = batches.without_teacher(self._step) if d is None else self._step
         kernel(batches.evaluate, self._network)(step, self._settings, y[None], y if d is None else d, both)
         return both
 

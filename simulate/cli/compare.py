@@ -11,6 +11,7 @@ import numpy as np
 import orderparams as op
 from orderparams.model import checks
 from orderparams.model.network import Network
+from orderparams.results.plot import spread_over
 from orderparams.theory.system import NoTheoryError
 
 from ..engines import choose_engine
@@ -159,7 +160,7 @@ def execute(flags: argparse.Namespace) -> int:
     if excuse or (theory := results["theory"]).t[-1] == start.t:
         print(f"No verdict: {excuse or 'the error starts below --stop-below'}.")
         return 0
-    tested = theory.at(np.unique(np.linspace(0, len(theory.t) - 1, 21).round().astype(int)))
+    tested = theory.at(spread_over(theory.t, 21))
     report = validate(model, start, None, tested, seed + 2, flags.validate_N, flags.validate_replicas, **shared)
     print(report)
     return int(report.verdict == "disagrees")

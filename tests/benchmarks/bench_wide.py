@@ -32,10 +32,15 @@ def short_run(engine, replicas):
     return best(lambda: simulate.run(model, state, [0.1], 100, replicas, 0, engine, workers=1).eg, 0.3) / replicas
 
 
-def against_baseline(engine, replicas, K, M, N):
-    return sample(
-        engine, replicas, K, M, N, t=max(1e5 / (K + M) / N * 1000 / (N if engine == "weights" else 1000), 200 / N)
-    ) / baseline_sample(K, M, N)
+def further_sample(engine, replicas, K, M, N):
+    """The cost of one more sample, from two runs of different length: setting up and measuring cancel."""
+    model, state = problem(K, M)
+    updates = max(200, 10**8 // ((K + M + 10) * (N + 200 if engine == "weights" else 30 * K + 100)))
+    short, long = (
+        best(functools.partial(simulate.run, model, state, [n / N], N, replicas, 0, engine, workers=1), 0.3)
+        for n in (updates, 4 * updates)
+    )
+    return (long - short) / (3 * updates * replicas)
 
 
 OPTIONS = {
@@ -92,13 +97,13 @@ def rows():
     )
     yield growth(
         "weights engine, per sample and input, by N",
-        lambda N: sample("weights", 1, N=N, t=1e9 / N**2) / N,
+        lambda N: further_sample("weights", 1, 4, 2, N) / N,
         [10**4, 10**5, 10**6],
         4,
     )
     for engine, replicas in (("overlaps", 16), ("weights", 1)):
         sizes = [(1, 1, 10), (1, 1, 1000), (7, 3, 100), (15, 9, 1000), (63, 64, 1000), (63, 64, 10**4)]
-        ratios = [1 / against_baseline(engine, replicas, *size) for size in sizes]
+        ratios = [baseline_sample(*size) / further_sample(engine, replicas, *size) for size in sizes]
         measured = ", ".join(f"{size}: {ratio:.3g}×" for size, ratio in zip(sizes, ratios, strict=True))
         yield Row(
             f"{engine} engine, {replicas} at once, against the baseline, by (K, M, N)", measured, "1×", min(ratios) >= 1
