@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import orderparams as op
 from orderparams.model import checks
 from orderparams.model.network import Network
