@@ -21,8 +21,8 @@ from .report import Report
 from .runner import run
 
 _TIMES, _REPLICAS = 20, 64
-# By default the simulations take about this many nanoseconds of one core, with the largest N in this range.
-_BUDGET, _LARGEST = 8e9, (800, 256_000)
+# By default the simulations take about this many nanoseconds of one fast core, with the largest N in this range.
+_BUDGET, _LARGEST = 4e9, (800, 256_000)
 
 
 def validate(
