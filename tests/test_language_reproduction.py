@@ -20,6 +20,11 @@ def test_a_file_reads_the_same_from_any_editor(tmp_path, encoding, newline):
     assert paper.read(tmp_path / "text") == TEXT
 
 
+def test_decomposed_accents_are_one_character(tmp_path):
+    (tmp_path / "text").write_text(TEXT.replace("é", "e\u0301"), encoding="utf-8")
+    assert paper.read(tmp_path / "text") == TEXT
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

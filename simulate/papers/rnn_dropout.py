@@ -7,6 +7,7 @@ AWD-LSTM recipe, and no setting is tuned for any rule. Rules are compared seed b
 import csv
 import multiprocessing
 import os
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -68,7 +69,7 @@ def read(path: Path | None) -> str:
         return "".join(topics[name] for name in sorted(topics))[:CHARACTERS]
     try:
         with open(path, encoding="utf-8-sig") as file:
-            text = file.read(CHARACTERS + 1)
+            text = unicodedata.normalize("NFC", file.read(4 * CHARACTERS))  # "é" is one token, however it is stored
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     if "\0" in text:
