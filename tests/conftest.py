@@ -1,10 +1,12 @@
 import os
+import signal
 
 import hypothesis
 import matplotlib
 import pytest
 
 matplotlib.use("agg")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process starts by ignoring Ctrl-C
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -4,7 +4,6 @@ import _thread
 import functools
 import importlib
 import os
-import signal
 import sys
 import threading
 import time
@@ -105,13 +104,9 @@ def test_an_interrupt_ends_the_workers(tmp_path):
             time.sleep(0.01)
         _thread.interrupt_main()
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process starts with none
-    try:
-        threading.Thread(target=interrupt, daemon=True).start()
-        with pytest.raises(KeyboardInterrupt):
-            op.sweep(job, {"a": range(50)}, workers=2)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        op.sweep(job, {"a": range(50)}, workers=2)
     assert not any(psutil.pid_exists(int(path.name)) for path in tmp_path.iterdir())
 
 
