@@ -9,7 +9,7 @@ import numpy as np
 import orderparams as op
 from orderparams.model.checks import Array
 from orderparams.theory import sobol
-from orderparams.theory.error import measuring_bias
+from orderparams.theory.error import measuring_error
 
 from .extrapolation import extrapolate
 
@@ -64,13 +64,11 @@ class Comparison:
         theory, usable = self.theory, self._usable()
         predicted = self.predicted[:usable]
         quadrature = np.zeros_like(self.predicted) if theory.uncertainty is None else table(theory.uncertainty)
-        # The replicas lie close to the theory's states, so their coarse ε is off by as much as it is there.
-        bias = np.zeros_like(self.predicted)
-        bias[:, 0], doubt = measuring_bias(theory)
-        quadrature[:, 0] = np.hypot(quadrature[:, 0], doubt)
+        # The replicas lie close to the theory's states, so the quadrature of their ε is as uncertain as it is there.
+        quadrature[:, 0] = np.hypot(quadrature[:, 0], measuring_error(theory))
         limit = extrapolate(
             self.sizes,
-            [(each - bias)[:, :usable] for each in self.samples],
+            [each[:, :usable] for each in self.samples],
             np.minimum(quadrature[:usable], 1e30),
             sobol.SCRAMBLES - 1,
             self.alpha / max(predicted.size, 1),

@@ -134,3 +134,14 @@ def test_every_cell_under_every_rule_agrees(cell, rule):
     N = 1600 if any(mask.on_inputs for mask in model.masks) else 16_000
     report = assert_agrees(model, start, [0.5, 1, 2], N=N, points=2**16)
     print(f"{rule} | {cell} | {max(report.resolution[name] / report.scale[name] for name in report.scale):.1%}")
+
+
+def test_a_simulated_error_is_as_accurate_as_the_full_quadrature():
+    model = op.Recurrent(K=4, M=1, cell="lstm", length=6, lr=3, lr_w=0.5, dropout=op.RNNDrop(keep=0.8))
+    runs = simulate.run(model, model.initial_state(300, rng=0, v=4, scale=0.5), [20], 300, replicas=8, rng=0)
+    full, coarse = (
+        np.array([op.generalization_error(model, state, points) for state in runs.states(0)]) for points in (None, 4096)
+    )
+    tolerance = 3 * runs.sem().eg[0]
+    assert runs.eg[0, 0] == pytest.approx(full[0])
+    assert abs(runs.mean().eg[0] - full.mean()) < tolerance < abs(coarse.mean() - full.mean())

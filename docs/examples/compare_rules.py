@@ -41,7 +41,7 @@ BLUE, ORANGE, GREY = op.PALETTE[0], op.PALETTE[1], "#9A9A9A"
 
 class Outcome(NamedTuple):
     theory: op.Trajectory
-    eg: np.ndarray  # by replica and time
+    runs: op.Ensemble
     memory: np.ndarray  # by lag, in theory
     measured: np.ndarray  # by replica and lag
 
@@ -66,9 +66,7 @@ def study(model):
     theory = op.solve(model, START, np.linspace(0, TIMES[-1], 51), points=POINTS[model.noise_std])
     runs = simulate.run(model, START, TIMES, N, REPLICAS, rng=1)
     measured = np.array([memory(model, state)[0] for state in runs.states(-1)])
-    # runs.eg comes from a coarser quadrature, whose error the replicas share and their scatter does not show.
-    eg = np.transpose([[op.generalization_error(model, state) for state in runs.states(i)] for i in range(len(TIMES))])
-    return Outcome(theory, eg, memory(model, theory.state(-1))[0], measured)
+    return Outcome(theory, runs, memory(model, theory.state(-1))[0], measured)
 
 
 def panels(xlabel, ylabel):
@@ -94,11 +92,11 @@ def markers(ax, x, samples, colour):
 
 def error_figure(results):
     figure, axes = panels("time t", "generalization error ε")
-    for (name, noise), (theory, eg, *_) in results.items():
+    for (name, noise), (theory, runs, *_) in results.items():
         ax, colour, error = axes[name], ORANGE if noise else BLUE, 2 * theory.uncertainty.eg
         ax.plot(theory.t, theory.eg, color=colour, label=f"noise_std = {noise:g}")
         ax.fill_between(theory.t, theory.eg - error, theory.eg + error, color=colour, alpha=0.2, linewidth=0)
-        markers(ax, TIMES, eg, colour)
+        markers(ax, runs.t, runs.eg, colour)
         plain = results["No dropout", noise].theory
         ax.plot(plain.t, plain.eg, ":", color=colour, zorder=0, label="the same without dropout")
         ax.set_yscale("log")
@@ -122,7 +120,7 @@ def print_tables(results):
 
     def error(outcome):
         theory = outcome.theory
-        return f"{theory.eg[-1]:.4f} ± {theory.uncertainty.eg[-1]:.4f} | {mean(outcome.eg[:, -1], 4)}"
+        return f"{theory.eg[-1]:.4f} ± {theory.uncertainty.eg[-1]:.4f} | {mean(outcome.runs.eg[:, -1], 4)}"
 
     def share(outcome):
         return f"{outcome.memory[LONG_LAG - 1]:.3f} | {mean(outcome.measured[:, LONG_LAG - 1], 3)}"

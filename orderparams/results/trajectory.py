@@ -14,8 +14,7 @@ from ..model import checks
 from ..model.checks import Array
 from ..model.network import Network
 from ..model.state import State, Weights
-from ..theory.error import errors
-from ..theory.sobol import MEASURING_POINTS
+from ..theory.error import errors, errors_of_replicas
 
 if TYPE_CHECKING:
     import xarray
@@ -81,8 +80,8 @@ class Result:
         readout = self.v if v is self.v else np.broadcast_to(checks.vector("v", v, self.model.M), self.v.shape)
         # A replica's own teacher holds at all of its times.
         T, teacher = self.T[..., None, :, :], self.model.join(readout, self.teacher)[..., None, :]
-        vector, points = self.model.join(self.w, self.student), MEASURING_POINTS if self.N else None
-        return errors(self.model, self.Q, self.R, T, vector, teacher, self.t, points=points)
+        measure = errors_of_replicas if self.w.ndim > 2 else errors
+        return measure(self.model, self.Q, self.R, T, self.model.join(self.w, self.student), teacher, self.t)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` file, with the model and the seed inside. `orderparams.load` reads it."""

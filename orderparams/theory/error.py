@@ -15,6 +15,9 @@ from . import sobol
 from .hermite import QuadratureError
 from .kinds import check, theory_of
 
+# A sampled error below this is mostly the rounding of the outputs.
+_ROUNDING = 1e-11
+
 
 def generalization_error(model: Network, state: State, points: int | None = None) -> float:
     """Return the generalization error of a state. `points` sets the size of a recurrent model's quadrature."""
@@ -58,19 +61,29 @@ def errors(
     return result
 
 
-def measuring_bias(trajectory: Any) -> tuple[Array, Array]:
-    """Return how far a simulation's coarse quadrature of the error is off at each of a trajectory's states.
+def errors_of_replicas(model: Network, Q: Array, R: Array, T: Array, vector: Array, teacher: Array, t: Array) -> Array:
+    """Return `errors` by replica and time, where a sampled quadrature at full size would take too long.
 
-    The second array is the standard error of that. Both are zero where nothing is sampled.
+    Each state gets few points. Replicas lie close together and share the points, so they are off by nearly the same
+    factor, which the first replica measures at full size.
     """
+    coarse = errors(model, Q, R, T, vector, teacher, t, points=sobol.MEASURING_POINTS)
+    if not theory_of(model).SAMPLED:
+        return coarse
+    first_teacher = teacher.reshape(-1, teacher.shape[-1])[0]
+    fine = errors(model, Q[0], R[0], T.reshape(-1, *T.shape[-2:])[0], vector[0], first_teacher, t)
+    return np.asarray(coarse * np.divide(fine, coarse[0], out=np.ones_like(fine), where=coarse[0] > _ROUNDING))
+
+
+def measuring_error(trajectory: Any) -> Array:
+    """Return the standard error of the quadrature in `errors`, at each of a trajectory's states."""
     model = trajectory.model
     if not theory_of(model).SAMPLED:
-        return np.zeros(len(trajectory.t)), np.zeros(len(trajectory.t))
+        return np.zeros(len(trajectory.t))
     vectors = model.join(trajectory.w, trajectory.student), model.join(trajectory.v, trajectory.teacher)
     measure = functools.partial(errors, model, trajectory.Q, trajectory.R, trajectory.T, *vectors, trajectory.t)
-    fine = np.array([measure(scrambles=range(n, n + 1)) for n in range(sobol.SCRAMBLES)])
-    bias = measure(points=sobol.MEASURING_POINTS) - fine.mean(axis=0)
-    return bias, fine.std(axis=0, ddof=1) / np.sqrt(len(fine))
+    each = np.array([measure(scrambles=range(n, n + 1)) for n in range(sobol.SCRAMBLES)])
+    return np.asarray(each.std(axis=0, ddof=1) / np.sqrt(len(each)))
 
 
 def error_on(model: Network, fields: Array, noise: Array, C: Array, vector: Array, teacher: Array, t: float) -> float:
