@@ -176,6 +176,7 @@ class _Walk:
             return [_package(kind.__module__), kind.__qualname__]
         # Python keeps its own notes on a class, some made on first use, under names like __slotnames__.
         members = {name: each for name, each in vars(kind).items() if callable(each) or not name.endswith("__")}
+        members.pop("__annotate_func__", None)  # it closes over those notes, and so over the class's line number
         return [kind.__name__, kind.__bases__, members]
 
     def _instance(self, value: Any) -> list[Any]:
