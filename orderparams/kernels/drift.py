@@ -145,12 +145,16 @@ def _quartic(averages: Any, options: Options, work: Work) -> None:
             m_teacher, m_other = _moment(work.moments, K, i, k, a, TEACHER), _moment(work.moments, K, i, k, a, OTHER)
             m_i, m_k = _moment(work.moments, K, i, k, a, IS_I), _moment(work.moments, K, i, k, a, IS_K)
             m_same = 0.5 * _moment(work.moments, K, i, k, a, SAME)
-            for b in range(a, L):
-                m = m_same if b == a else m_teacher
-                if options.masked and a < b < K:
-                    m = where(equal(i, b), m_i, where(equal(k, b), m_k, m_other))
+            shared = max(K, a + 1) if options.masked else a + 1
+            for b in range(a, shared):
+                m = m_same if b == a else where(equal(i, b), m_i, where(equal(k, b), m_k, m_other))
                 I4 = _I4(averages, C[a, b], pair, scratch[a], scratch[b])
                 total += terms.quartic_term(w_i, w_k, c[a], c[b], m, I4)
+            # The other units share one moment, and a term is linear in c_b·I4, so they make a single term.
+            I4 = like(i, 0.0)
+            for b in range(shared, L):
+                I4 += c[b] * _I4(averages, C[a, b], pair, scratch[a], scratch[b])
+            total += terms.quartic_term(w_i, w_k, c[a], 1.0, m_teacher, I4)
         out[block] = 2 * total
 
 
