@@ -57,7 +57,7 @@ class Equations(System):
         student, teacher = (activation.functions(g).PARITY for g in model.activations)
         self.parities = (0 if field_readout and student == 1 else student, teacher)
         averages = activation.closed_forms(*model.activations)
-        masked = any(not mask.on_inputs for mask in model.masks)
+        masked = any(not mask.on_inputs and mask.keep != 1 for mask in model.masks)
         self._options = tuple(drift.Options(K, float(model.batch), masked, model.spherical, field_readout))
 
         matrices, pairs = padded(5 + 2 * L + 5 * K, L), _pairs(K, L)
