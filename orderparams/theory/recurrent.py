@@ -146,10 +146,12 @@ class Equations(System):
         """Return G, the products Δ_i Δ_k between passes, and the small weights' descent, summed over some points."""
         slices, labels = group
         if not hasattr(self._own, "step"):
-            self._own.step = steps.prepare(self.model, np.float32)
-        network, step = self._own.step[0], batches.without_teacher(self._own.step[1])
+            network, step = steps.prepare(self.model, np.float32)
+            self._own.step = network, batches.without_teacher(step)
+        network, step = self._own.step
         step.example.weights[:] = vector[:, None]
-        model, (K, M), root = self.model, self.model.rows, _root(C, self.model.rows[0])
+        model, (K, M) = self.model, self.model.rows
+        root = _root(C, K)
         passes, length, size, root32 = model.passes, model.length, self._variates.shape[-1], root.astype(np.float32)
         norms = np.sqrt(np.maximum(C.diagonal()[:K], 0))
         deviation = math.sqrt(max(second["row"] - second["gate"], 0))
