@@ -43,6 +43,26 @@ def further_sample(engine, replicas, K, M, N):
     return (long - short) / (3 * updates * replicas)
 
 
+RULES = [
+    "Dropout",
+    "InputDropout",
+    "DropConnect",
+    "NonRecurrentDropout",
+    "VariationalDropout",
+    "LockedDropout",
+    "RNNDrop",
+    "RecurrentDropout",
+    "Zoneout",
+    "WeightDrop",
+]
+
+
+def under_rule(call, name):
+    rule = None if name == "none" else getattr(op, name)(keep=0.8)
+    model = op.Recurrent(K=3, M=2, cell="gru", length=5, lr=1, dropout=rule)
+    return best(functools.partial(call, model, model.initial_state(500, 0)), 0.3)
+
+
 OPTIONS = {
     "plain": {},
     "fixed count": {"dropout": op.Dropout(keep=0.5, sampling="fixed")},
@@ -63,6 +83,11 @@ def rows():
         10,
     )
     yield growth("`op.solve`, per output, by outputs", functools.partial(per_output, op.solve), [10, 1000, 100_000], 1)
+    for work, call in {
+        "`op.drift` with 4,096 points": functools.partial(op.drift, points=4096),
+        "5,000 updates of the weights engine": functools.partial(simulate.run, t=[10], N=500, rng=0, engine="weights"),
+    }.items():
+        yield growth(f"GRU, {work}, by rule", functools.partial(under_rule, call), ["none", *RULES], 10)
     for engine, replicas in (("overlaps", 16), ("weights", 1)):
 
         def run(model, state, times, engine=engine, replicas=replicas):
