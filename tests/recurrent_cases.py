@@ -84,7 +84,8 @@ class Updates:
         return array.reshape(*array.shape[:-2], -1)[..., : self.N].astype(float)
 
     def student_rows(self):
-        return self.net.clock[0] * self.numbers(self.net.rows)[: self.model.rows[0]] + self.numbers(self.net.recent)
+        rows = self.net.rows
+        return rows.clock[0] * self.numbers(rows.settled)[: self.model.rows[0]] + self.numbers(rows.recent)
 
     def advance(self):
         """Make one update, and return the small weights."""

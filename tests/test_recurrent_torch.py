@@ -219,16 +219,21 @@ def last_example(updates):
     return torch.tensor(updates.numbers(updates.net.inputs)), updates.net.noise[..., 0].astype(float), given
 
 
-def update_gap(model, product=None):
+def update_gap(model, product=None, earlier=0):
     """Return the largest difference between one update of the engine and one of PyTorch, relative to its size."""
     state, K = generic_state(model), model.rows[0]
     updates = Updates(product or model, state)
-    J, B = np.split(updates.numbers(updates.net.rows), [K])
-    student = tensors(state.w, {**state.student, "first": J})
+    for _ in range(earlier):
+        updates.advance()
+    w, small = model.split(updates.net.weights[:, 0].copy(), model.K)
+    student = tensors(w, {**small, "first": updates.student_rows()})
+    B = updates.numbers(updates.net.rows.settled)[K:]
     found = updates.change()
 
     # An engine that stands still, with one example an update, draws the examples of the batch one after another.
     still = Updates(model.replace(batch=1, lr=0, lr_w=0, weight_decay=0), state)
+    for _ in range(earlier * model.batch):
+        still.advance()
     for _ in range(model.batch):
         still.advance()
         inputs, noise, given = last_example(still)
@@ -256,6 +261,13 @@ def update_gap(model, product=None):
 @pytest.mark.parametrize("cell", CELLS)
 def test_one_update_of_the_weights_engine(cell, changes):
     assert update_gap(network(cell, **changes)) < SINGLE
+
+
+@pytest.mark.parametrize("rule", ["Zoneout", "VariationalDropout-untied", "DropConnect"])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_later_update_of_long_rows(cell, rule, monkeypatch):
+    monkeypatch.setattr(Updates, "N", 2100)
+    assert update_gap(network(cell, dropout=RULES[rule], lr=20, weight_decay=50), earlier=3) < SINGLE
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from ..model.network import NOISE
 from . import masks, recurrent
 from .compiler import stage
 from .lanes import lanes, rows_of_lanes
+from .matrices import add_dots
 from .steps import Step
 
 
@@ -51,6 +52,27 @@ def descend(
             for s in range(y.shape[1]):
                 for k in range(y.shape[2]):
                     y[run, s, k, block] = example.delta[run, s, k]
+
+
+@stage
+def add_products(_bound: Any, delta: Array, out: Array) -> None:
+    """Add Δ_i Δ_k, over the steps and examples, to ``out[pass, pass]``. Only its upper triangle is complete."""
+    y, K = rows_of_lanes(delta), delta.shape[2]
+    for s in range(y.shape[1]):
+        for run in range(len(y)):
+            for other in range(len(y)):
+                for i in range(0, K, 2):
+                    add_dots(y[run, s, i : i + 2], y[other, s, i:], out[run, other, i * K + i :], K)
+
+
+@stage
+def add_moments(_bound: Any, delta: Array, seen: Array, out: Array) -> None:
+    """Add what each gate sees times its Δ to ``out[gate]``. The first axes of `seen`, pass and gate, may be shared."""
+    y, z, rows = rows_of_lanes(delta), rows_of_lanes(seen), delta.shape[2] // len(out)
+    for s in range(y.shape[1]):
+        for run in range(len(y)):
+            for gate in range(len(out)):
+                add_dots(z[min(run, len(z) - 1), gate, s], y[run, s, gate * rows : (gate + 1) * rows], out[gate], rows)
 
 
 @stage

@@ -59,11 +59,6 @@ def _root(C: Array, K: int) -> Array:
     return W
 
 
-def _products(delta: Array) -> Array:
-    """Sum Δ_i Δ_k over the steps and the points, for each pair of passes. The copy avoids BLAS's slow syrk."""
-    return np.asarray((delta[:, None] @ delta.copy().swapaxes(-1, -2)).sum(axis=2))
-
-
 class Equations(System):
     """Without `points`, takes as many as bring the drift at `state` within 1% of its largest entry."""
 
@@ -156,9 +151,10 @@ class Equations(System):
         norms = np.sqrt(np.maximum(C.diagonal()[:K], 0))
         deviation = math.sqrt(max(second["row"] - second["gate"], 0))
         y = padded(passes, length, K, size, dtype=np.float32)
-        with_z, with_private, products = np.zeros((K, K + M)), np.zeros(K), np.zeros((passes, passes, K, K))
+        gates, with_private = max(self._copies[1], 1), np.zeros(K)
+        with_z, (products, of_noise) = np.zeros((gates, K // gates * (K + M))), np.zeros((2, passes, passes, K * K))
         descent = allocate(model.size(model.K))
-        by_gate = y.reshape(passes, length, max(self._copies[1], 1), -1, size).swapaxes(1, 2)
+        by_gate = y.reshape(passes, length, gates, -1, size).swapaxes(1, 2)
         quiet = np.where(np.arange(len(settings)) == NOISE, 0, settings)
         noisy = range(0, len(slices) if settings[NOISE] and model.batch < math.inf else 0, _NOISE_STRIDE)
         echo, unused, descend = (
@@ -170,21 +166,23 @@ class Equations(System):
             z, copies, private, rest = (variates[part] for part in self._parts)
             z = z.reshape(length, K + M, size)
             seen = self._seen(z, copies, mean, second)
-            np.matmul(root32[:K].reshape(by_gate.shape[1], 1, -1, K + M), seen, out=by_gate)
+            np.matmul(root32[:K].reshape(gates, 1, -1, K + M), seen, out=by_gate)
             if self._private:
                 y += (deviation * norms[:, None]).astype(np.float32) * private.reshape(y.shape)
             if n in noisy:
                 echo[:] = y
                 descend(step, settings, echo, labels[n], rest, unused)
             descend(step, quiet, y, labels[n], rest, descent)
-            with_z += (by_gate @ seen.swapaxes(-1, -2)).sum(axis=(0, 2)).reshape(K, -1)
+            kernel(batches.add_moments)(y, seen, with_z)
             if self._private:
                 with_private += np.einsum("psin,psin->i", y, private.reshape(y.shape))
             if model.batch < math.inf:
-                products += _products(y)
+                kernel(batches.add_products)(y, products)
             if n in noisy:
-                products += _products(echo - y) * (len(slices) / len(noisy))
-        G = with_z @ root.T + (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
+                kernel(batches.add_products)(np.subtract(echo, y, out=echo), of_noise)
+        products = (products + of_noise * len(slices) / max(len(noisy), 1)).reshape(passes, passes, K, K)
+        G = with_z.reshape(gates, K + M, -1).swapaxes(1, 2).reshape(K, -1) @ root.T
+        G += (deviation * with_private / np.where(norms > 0, norms, np.inf))[:, None] * C[:K]
         return G, products, descent.sum(axis=-1)
 
     def rate(self, x: Array, t: float) -> Array:
