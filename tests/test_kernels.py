@@ -45,6 +45,14 @@ def test_nan_is_not_swallowed(name):
     assert np.isnan(apply(name, np.full(16, np.nan))).all()
 
 
+def test_the_normal_quantile_is_as_good_from_tail_to_tail():
+    tail = np.geomspace(2.0**-24, 0.5, 8000)
+    p = np.concatenate([np.geomspace(2.0**-31, 2.0**-24, 1600), tail, 1 - tail]).astype(np.float32)
+    exact = special.ndtri(p.astype(float))
+    np.testing.assert_allclose(apply("normal_quantile", p), exact, rtol=8 * np.finfo(np.float32).eps, atol=0)
+    assert apply("normal_quantile", np.zeros(16, np.float32)) == pytest.approx(exact[0], rel=1e-6)
+
+
 def test_an_arcsine_argument_may_pass_one_by_rounding():
     assert (apply("asin", np.full(16, 1 + 1e-12)) == np.pi / 2).all()
 

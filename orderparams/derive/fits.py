@@ -1,5 +1,6 @@
 """Fits the polynomials behind `kernels.maths`: Chebyshev interpolants of the lowest degree that reaches rounding."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import mpmath as mp
 _TOLERANCES = {32: 6e-8, 64: 1.5e-16}
 # erf is ±1 to rounding beyond the limit. It is fitted in the variable 1 / (x² + softening).
 _ERF = {32: (3.85, 8.0), 64: (5.95, 8.0)}
+# The normal quantile of p is fitted in √(softening − log 4p(1 − p)), from this p on.
+_QUANTILE_SOFTENING, _LEAST_CHANCE = 4.0, 2.0**-31
 
 
 def _fit(function: Callable[[Any], Any], low: Any, high: Any, tolerance: float) -> tuple[float, ...]:
@@ -33,6 +36,16 @@ def _erf(bits: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return (limit, softening, scale, offset), fit
 
 
+def _quantile() -> tuple[tuple[float, ...], tuple[float, ...]]:
+    low, high = math.sqrt(_QUANTILE_SOFTENING), math.sqrt(_QUANTILE_SOFTENING - math.log(4 * _LEAST_CHANCE))
+    scale, offset = 2 / (high - low), (high + low) / (high - low)
+    ratio = _over_root(lambda x: mp.sqrt(2) * mp.erfinv(x))
+    fit = _fit(
+        lambda u: ratio(-mp.expm1(_QUANTILE_SOFTENING - ((u + offset) / scale) ** 2)), -1, 1, 3 * _TOLERANCES[32]
+    )
+    return (_QUANTILE_SOFTENING, scale, offset), fit
+
+
 def source() -> str:
     """Return the module of coefficients. Each table lists rising powers, by the bits of precision."""
     with mp.workdps(50):
@@ -50,6 +63,7 @@ def source() -> str:
         }
         erf = {bits: _erf(bits) for bits in _ERF}
         tables["ERF_MAP"], tables["ERF"] = ({bits: both[i] for bits, both in erf.items()} for i in (0, 1))
+        tables["QUANTILE_MAP"], tables["QUANTILE"] = ({32: each} for each in _quantile())
         # The first part has so few bits that its product with an exponent is exact.
         tables["LN2"] = (355 / 512, float(mp.log(2) - mp.mpf(355) / 512))
     hint = ": dict[int, tuple[float, ...]]"

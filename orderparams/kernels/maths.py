@@ -153,6 +153,14 @@ def erf(x: Lanes) -> Lanes:
 
 
 @elementwise
+def normal_quantile(p: Lanes) -> Lanes:
+    """In single precision. A p of less than 2⁻³¹ counts as that."""
+    softening, scale, offset = fits.QUANTILE_MAP[p.bits]
+    spread = sqrt(softening - log(maximum(4 * p * (1 - p), 2.0**-29)))
+    return (2 * p - 1) * _polynomial(scale * spread - offset, fits.QUANTILE)
+
+
+@elementwise
 def asin(x: Lanes) -> Lanes:
     """An argument that rounding took beyond ±1 counts as ±1."""
     size = abs(x)

@@ -18,6 +18,7 @@ from scipy import integrate, optimize
 
 from ..model.checks import Array
 from .hermite import QuadratureError
+from .multirate import Multirate
 from .system import OutOfRange
 
 # LSODA keeps its state in globals.
@@ -39,6 +40,12 @@ def _jacobian(rate: Callable[[Array, float], Array], x: Array, t: float) -> Arra
     return np.asarray((rates - rate(x, t)).T / steps)
 
 
+def _before(knot: float, rate: Callable[[Array, float], Array]) -> Callable[[Array, float], Array]:
+    """Return the rate that keeps, at the knot itself, its value from just before."""
+    last = math.nextafter(knot, -math.inf)
+    return lambda x, t: rate(x, min(t, last))
+
+
 @dataclass
 class Integration:
     """The solution of dx/dt = rate(x, t), built up piece by piece.
@@ -49,6 +56,8 @@ class Integration:
         If given, the integration stops where ``gap(x, t)`` falls to zero.
     smooth
         False for a rate that is noisy at the level of `rtol`, which rules out Jacobians and high orders.
+    sketch
+        A much cheaper estimate of a rate that is not smooth. It saves time, and does not change what is solved.
     failure
         Why the solution ends early, at time `t`.
     """
@@ -59,6 +68,7 @@ class Integration:
     rtol: float
     atol: float
     smooth: bool = True
+    sketch: Callable[[Array, float], Array] | None = None
     gap: Callable[[Array, float], float] | None = None
     stopped_at: float = math.nan
     failure: str | None = None
@@ -74,8 +84,7 @@ class Integration:
         self._record(first, np.tile(self.x, (len(first), 1)))
         for end in sorted({*(knot for knot in knots if self.t < knot < outputs[-1]), outputs[-1]} - {self.t}):
             wanted = outputs[np.searchsorted(outputs, self.t, "right") : np.searchsorted(outputs, end, "right")]
-            last = math.nextafter(end, -math.inf)
-            self._piece((lambda x, t, last=last: self.rate(x, min(t, last))) if knots else self.rate, wanted, end)  # type: ignore[misc]
+            self._piece(_before(end, self.rate) if knots else self.rate, wanted, end)
             if self.failure or not math.isnan(self.stopped_at):
                 return
 
@@ -94,6 +103,8 @@ class Integration:
     def _piece(self, rate: Callable[[Array, float], Array], wanted: Array, end: float) -> None:
         size = len(self.x)
         if self.smooth and size <= _SMALL and self.gap is None and self._in_one_call(rate, wanted, end):
+            return
+        if self.sketch and self._with_sketch(rate, _before(end, self.sketch), wanted, end):
             return
         try:
             if not self.smooth:
@@ -127,6 +138,13 @@ class Integration:
             self._record(wanted, values[1:-1])
             self.t, self.x = end, values[-1]
         return self.t == end
+
+    def _with_sketch(self, rate: Any, sketch: Any, wanted: Array, end: float) -> bool:
+        """Where this runs out of range, only the rate alone can tell whether the solution does."""
+        with contextlib.suppress(OutOfRange):
+            self._by_steps(Multirate, rate, wanted, end, sketch=lambda t, x: sketch(x, t))
+            return True
+        return False
 
     def _by_steps(
         self, method: Any, rate: Any, wanted: Array, end: float, budget: float = math.inf, **more: Any

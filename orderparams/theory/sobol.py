@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
-from ..kernels.lanes import padded
+from ..kernels.compiler import kernel, stage
+from ..kernels.lanes import padded, rows_of_lanes
+from ..kernels.maths import minimum, normal_quantile
 from ..model import checks
 from ..model.checks import Array
 
@@ -24,6 +25,16 @@ def check_points(points: Any) -> int | None:
         return None
     points, unit = checks.count("points", points, high=2**30), SCRAMBLES * SLICE
     return -(-points // unit) * unit if points > unit else max(_FEWEST, 1 << (points - 1).bit_length())
+
+
+@stage
+def _finish(_bound: Any, uniform: Array, normal: Array) -> None:
+    """Undo any rounding up to 1, and turn the rows that are `normal` into normal variates."""
+    values = rows_of_lanes(uniform)
+    for row in range(len(values)):
+        for k in range(values.shape[1]):
+            p = minimum(values[row, k], 1 - 2.0**-24)
+            values[row, k] = normal_quantile(p) if normal[row] else p
 
 
 @functools.lru_cache(maxsize=4)
@@ -46,6 +57,5 @@ def variates(points: int, runs: tuple[tuple[int, bool], ...]) -> Array:
             for out in slices[:, part]:
                 # Dimensions beyond scipy's limit repeat the first ones, so their points are shuffled.
                 out[:] = (rng.permutation(source.random(size)) if start else source.random(size)).T
-                np.clip(out, 2.0**-31, 1 - 2.0**-24, out=out)
-                out[normal[part]] = ndtri(out[normal[part]])
+                kernel(_finish)(out, normal[part])
     return table

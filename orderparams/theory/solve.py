@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,19 +137,22 @@ def _measure(system: System, x: Array, t: Any) -> dict[str, Any]:
 def _integrate(
     system: System, symmetry: Symmetry, times: Array, rtol: float, atol: float, threshold: float | None = None
 ) -> Integration:
-    def tied_rate(reduced: Array, t: float) -> Array:
-        return symmetry.reduce(system.rate(symmetry.expand(reduced), t))
+    def rate(of: System) -> Callable[[Array, float], Array]:
+        if not symmetry.ties_entries:
+            return of.rate
+        return lambda reduced, t: symmetry.reduce(of.rate(symmetry.expand(reduced), t))
 
     def gap(reduced: Array, t: float) -> float:
         return float(_measure(system, symmetry.expand(reduced[None]), t)["eg"][0] - threshold)
 
     integration = Integration(
-        rate=tied_rate if symmetry.ties_entries else system.rate,
+        rate=rate(system),
         t=system.start.t,
         x=symmetry.reduce(symmetry.x),
         rtol=max(rtol, system.roughness),
         atol=max(atol, system.roughness / 10),
         smooth=not system.roughness,
+        sketch=rate(sketch) if (sketch := system.sketch()) else None,
         gap=gap if threshold else None,
     )
     integration.run(times, [knot for schedule in system.model.schedules for knot in schedule.t])

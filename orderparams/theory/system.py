@@ -55,6 +55,10 @@ class System:
         """Return dx/dt, in an array that the next call may overwrite. Raise `OutOfRange` after a blow-up."""
         raise NotImplementedError
 
+    def sketch(self) -> "System | None":
+        """Return a far cheaper estimate of these equations, if they have one."""
+        return None
+
     def samples(self) -> Sequence["System"]:
         """Return independent, cheaper estimates of these equations; none if they are exact."""
         return ()

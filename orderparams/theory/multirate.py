@@ -1,0 +1,96 @@
+"""Solves dx/dt = rate(t, x) where the rate is costly, and a cheap sketch of it is nearly the same.
+
+The sketch takes the short steps that the dynamics call for. What it lacks, the defect, is small, so a polynomial in
+time through a few of its values carries it over a whole stride of such steps. A stride costs one call of the rate: it
+predicts with the polynomial through the earlier defects, measures the defect where that leads, and goes again with the
+polynomial that includes it. The result solves the costly equation to the tolerance. A poor sketch only costs time.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polynomial
+from scipy import integrate
+
+from ..model.checks import Array
+from .system import OutOfRange
+
+Rate = Callable[[float, Array], Array]
+
+# How many earlier defects the polynomials pass through.
+_MEMORY = 3
+# In tolerances: how far the defect moves x in the first stride, and how far from a stride's end it may be measured.
+_FIRST, _STRAY = 10, 30
+# The short steps are this much more accurate. Stability limits most of them, so that costs little.
+_FINER = 10
+
+
+class Multirate(integrate.OdeSolver):  # type: ignore[misc]
+    """Its steps are the short ones. An `OutOfRange` may come from the sketch alone, so it proves no blow-up."""
+
+    t: float
+    y: Array
+
+    def __init__(self, fun: Rate, t0: float, y0: Array, t_bound: float, rtol: float, atol: float, sketch: Rate) -> None:
+        super().__init__(fun, t0, y0, t_bound, vectorized=False)
+        self._sketch, self._rtol, self._atol = sketch, rtol, atol
+        self._times, self._defects = [t0], [self._defect(t0, y0)]
+        self._stride = _FIRST / max(self._size(self._defects[0]), _FIRST / (t_bound - t0))
+        self._short: float | None = None
+        self._ahead: deque[tuple[float, Array, Any]] = deque()
+
+    def _defect(self, t: float, y: Array) -> Array:
+        return np.asarray(self.fun(t, y) - self._sketch(t, y))
+
+    def _size(self, change: Array) -> float:
+        """Measure a change of y in tolerances, as scipy's solvers do."""
+        return float(np.sqrt(np.mean((change / (self._atol + self._rtol * np.abs(self.y))) ** 2)))
+
+    def _through(self, times: list[float], defects: list[Array], end: float) -> Array:
+        """Return a polynomial's coefficients, on a clock that runs from 0 now to 1 at `end`."""
+        return np.linalg.solve(np.vander((np.array(times) - self.t) / (end - self.t), increasing=True), defects)
+
+    def _follow(self, coefficients: Array, end: float) -> Any:
+        start, length = self.t, end - self.t
+        path = integrate.solve_ivp(
+            lambda t, y: self._sketch(t, y) + polynomial.polyval((t - start) / length, coefficients),
+            (start, end),
+            self.y,
+            rtol=self._rtol / _FINER,
+            atol=self._atol / _FINER,
+            first_step=self._short and min(self._short, length),
+            dense_output=True,
+        )
+        if not path.success:
+            raise OutOfRange
+        return path
+
+    def _try_stride(self) -> None:
+        """Fill `_ahead` if the stride is accurate, and choose the length of the next try."""
+        left = self.t_bound - self.t
+        end = self.t_bound if left <= self._stride else self.t + min(self._stride, left / 2)
+        if end == self.t:
+            raise OutOfRange
+        predicted = self._follow(self._through(self._times, self._defects, end), end).y[:, -1]
+        times, defects = [*self._times, end], [*self._defects, self._defect(end, predicted)]
+        full, lower = self._through(times, defects, end), self._through(times[1:], defects[1:], end)
+        path = self._follow(full, end)
+        # What the oldest defect adds to the integral stands for what those before it would.
+        missed = (end - self.t) * (polynomial.polyint(full).sum(axis=0) - polynomial.polyint(lower).sum(axis=0))
+        error = max(self._size(missed), self._size(path.y[:, -1] - predicted) / _STRAY, 1e-10)
+        self._stride = (end - self.t) * np.clip(0.9 * error ** (-1 / len(times)), 0.2, 3)
+        self._short = np.diff(path.t).max()
+        if error <= 1:
+            self._times, self._defects = times[-_MEMORY:], defects[-_MEMORY:]
+            self._ahead.extend(zip(path.t[1:], path.y.T[1:], path.sol.interpolants, strict=True))
+
+    def _step_impl(self) -> tuple[bool, None]:
+        while not self._ahead:
+            self._try_stride()
+        self.t, self.y, self._within = self._ahead.popleft()
+        return True, None
+
+    def _dense_output_impl(self) -> Any:
+        return self._within
