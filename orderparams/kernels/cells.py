@@ -2,7 +2,7 @@
 
 Both directions take X = W_ih x + b_ih and H = W_hh h + b_hh, with the gates one after another in PyTorch's order;
 the old state h and c; and the masks (state, update, zoneout of h, zoneout of c). All are one-dimensional arrays of
-lanes. Forward leaves in X and H what backward needs, and backward replaces that by the derivatives.
+lanes. Forward leaves what backward needs in X and in H's first gate, and backward fills both with the derivatives.
 """
 
 from typing import Any
@@ -31,7 +31,7 @@ def forward(cell: int, X: Any, H: Any, h: Any, c: Any, masks: Any, h_next: Any, 
         elif cell == GRU:
             r, z = sigmoid(X[k] + H[k]), sigmoid(X[n + k] + H[n + k])
             candidate = tanh(X[2 * n + k] + r * H[2 * n + k])
-            X[k], X[n + k], X[2 * n + k] = r, z, candidate
+            X[k], X[n + k], X[2 * n + k], H[k] = r, z, candidate, H[2 * n + k]
             new = state[k] * (z * h[k] + (1.0 - z) * update[k] * candidate)
         else:
             X[k] = tanh(X[k] + H[k]) if cell == TANH else X[k] + H[k]
@@ -58,7 +58,7 @@ def backward(cell: int, X: Any, H: Any, h: Any, c: Any, masks: Any, dh: Any, dc:
             r, z, candidate = X[k], X[n + k], X[2 * n + k]
             d_sum = state[k] * d_new
             d_inner = d_sum * (1.0 - z) * update[k] * (1.0 - candidate * candidate)
-            X[k] = H[k] = d_inner * H[2 * n + k] * r * (1.0 - r)
+            X[k] = H[k] = d_inner * H[k] * r * (1.0 - r)
             X[n + k] = H[n + k] = d_sum * (h[k] - update[k] * candidate) * z * (1.0 - z)
             X[2 * n + k], H[2 * n + k] = d_inner, d_inner * r
             d_old += d_sum * z

@@ -7,12 +7,13 @@ from orderparams.kernels.compiler import kernel
 from orderparams.model.checks import Array
 
 from . import loops
-from .buffers import Buffers, add_rows, take_rows, whole
+from .buffers import Buffers, whole
 from .masks import Sites
-from .product import Product
+from .product import MaskedProduct, Product
 from .weights import Weights
 
 _IN_CELL = ("state", "update", "zoneout_h", "zoneout_c")
+_ALL_DISTINCT = np.empty((0, 0, 2), np.int64)
 
 
 class Layer:
@@ -30,41 +31,40 @@ class Layer:
         return of[f"rnn.{kind}_ih_l{self._depth}"], of[f"rnn.{kind}_hh_l{self._depth}"]
 
     def forward(self, x: Array, sites: Sites, which: Array | None = None) -> Array:
-        """Return h after every step. Given `which`, the inputs are ``x[0, which]``, and each is multiplied once."""
+        """Return h after every step. Given `which`, from `loops.number`, ``x[0]`` lists the distinct inputs."""
         steps, (_, batch, units) = len(x if which is None else which), self.state.shape
         here = {site: mask for (depth, site), mask in sites.items() if depth == self._depth}
-        X, H = self._scratch("sums", 2, steps, batch, self._gates * units)
-        h, c = self._scratch("states", 2, steps + 1, batch, units)
-        h[0], c[0] = self.state
-        masks = tuple(here.get(site, self._unmasked)[:, :, 0, 0] for site in _IN_CELL)
-        self._tape = self._cell, (X, H), (h, c), masks
-
         (W_ih, W_hh), biases = self._pair(self._weights, "weight"), self._pair(self._weights, "bias")
-        self._ih = Product(W_ih, x, here.get("input"), here.get("input weights"), self._gates, self._scratch_ih)
-        self._hh = Product(W_hh, h[:-1], here.get("recurrent"), here.get("weights"), self._gates, self._scratch_hh)
-        self._which, self._distinct = which, X if which is None else self._scratch("X", *x.shape[:2], X.shape[2])
-        self._ih.forward(self._distinct)
-        if which is not None:
-            take_rows(self._distinct[0], which, X)
+        self._ih = MaskedProduct(W_ih, x, here.get("input"), here.get("input weights"), self._gates, self._scratch_ih)
+        self._by_input = self._scratch("by input", *x.shape[:2], len(W_ih))
+        self._ih.forward(self._by_input)
+
+        self._by_step = self._scratch("by step", steps, batch, len(W_hh))  # what the cell leaves in X
+        states = self._scratch("states", 3, steps + 1, batch, units)  # h, c, and what the cell leaves in H
+        states[:2, 0] = self.state
+        masks = tuple(here.get(site, self._unmasked)[:, :, 0, 0] for site in _IN_CELL)
+        on_h, which = here.get("recurrent", self._unmasked)[:, :, :, 0], _ALL_DISTINCT if which is None else which
+        # A kernel would take twice as long to unpack a named tuple.
+        self._tape = self._cell, self._by_input.reshape(-1, len(W_ih)), which, self._by_step, states, masks, on_h
+
+        self._seen, H = (
+            self._scratch("seen", steps + 1, batch, on_h.shape[2], units),
+            self._scratch("H", batch, len(W_hh)),
+        )
+        kernel(loops.mask, variant=x.dtype)(self.state[:1], on_h, self._seen)
+        self._hh = Product(W_hh, self._seen[:-1], here.get("weights"), self._gates, self._scratch_hh)
         for step in self._hh.forward_steps(H):
-            self._forward(step, *self._tape, biases)
-        self.state[0], self.state[1] = h[-1], c[-1]
-        return np.asarray(h[1:])
+            self._forward(step, self._tape, biases, H, self._seen)
+        self.state[:] = states[:2, -1]
+        return np.asarray(states[0, 1:])
 
     def backward(self, above: Array, gradient: Weights) -> Array:
         """From the derivative by h at every step, add to the gradient, and return the derivative by x."""
-        X, H = self._tape[1]
         (dW_ih, dW_hh), d_biases = self._pair(gradient, "weight"), self._pair(gradient, "bias")
-        carried = self._scratch("slopes", 3, *above.shape[1:])
+        d_seen, carried = self._scratch("d_seen", *self._seen.shape[1:]), self._scratch("carried", *self.state.shape)
         carried.fill(0)
-        slopes = above, *carried
-        for step in self._hh.backward_steps(H, carried[0]):
-            self._backward(step, *self._tape, d_biases, slopes)
-        self._hh.add_gradient(H, dW_hh)
-        if self._which is not None:
-            self._distinct.fill(0)
-            add_rows(self._distinct[0], self._which, X)
-        self._ih.add_gradient(self._distinct, dW_ih)
-        dx = self._scratch("dx", *self._distinct.shape[:2], dW_ih.shape[1])
-        self._ih.backward(self._distinct, dx)
-        return dx
+        slopes, room = (above, d_seen, carried), self._scratch("H", len(dW_hh))
+        for step in self._hh.backward_steps(self._by_step, d_seen):
+            self._backward(step, self._tape, d_biases, slopes, room)
+        self._hh.add_gradient(self._by_step, dW_hh)
+        return self._ih.backward(self._by_input, dW_ih)

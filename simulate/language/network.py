@@ -11,8 +11,16 @@ from . import loops
 from .buffers import Buffers, add_rows, take_rows
 from .layer import Layer
 from .masks import Sites, by_site
-from .product import Product
+from .product import MaskedProduct
 from .weights import Weights
+
+
+def _distinct(tokens: Array, vocabulary: int, rows: int) -> tuple[Array, Array, Array]:
+    """Return the distinct pairs of row and token, and `which` of them each input is. One row stands for all."""
+    keys, places = np.add(tokens, vocabulary * np.arange(rows), order="C"), np.zeros(vocabulary * rows, np.int64)
+    which, found = np.empty((*keys.shape, 2), np.int64), np.empty(keys.size, np.int64)
+    count = kernel(loops.number)(keys, places, which, found)
+    return *np.divmod(found[None, :count], vocabulary), which
 
 
 class Pass:
@@ -27,14 +35,16 @@ class Pass:
         self.layers = [Layer(weights, depth, batch) for depth in range(self._model.layers)]
 
     def _embed(self, inputs: Array, sites: Sites) -> tuple[Array, Array | None]:
-        """Return the first layer's inputs. Where no mask tells a token's occurrences apart, it is embedded once."""
+        """Return the first layer's inputs. Occurrences of a token that no mask tells apart are embedded once.
+
+        The input's mask in `sites` is then replaced by that of each distinct input.
+        """
         embedding, on_rows, which = self._weights["embedding.weight"], sites.get((0, "embedding")), None
-        on_inputs = [
-            mask for (layer, site), mask in sites.items() if layer == 0 and site.startswith(("input", "embed"))
-        ]
-        if all(mask.shape[:2] == (1, 1) for mask in on_inputs):
-            distinct, which = np.unique(inputs, return_inverse=True)
-            inputs, which = distinct[None], which.reshape(inputs.shape)
+        on_x, on_matrices = sites.get((0, "input")), (on_rows, sites.get((0, "input weights")))
+        if (on_x is None or len(on_x) == 1) and all(mask is None or mask.shape[:2] == (1, 1) for mask in on_matrices):
+            rows, inputs, which = _distinct(inputs, len(embedding), 1 if on_x is None else on_x.shape[1])
+            if on_x is not None:
+                sites[0, "input"] = on_x[0, rows]
         self._inputs, self._on_tokens = inputs, None
         x = self._scratch("embedded", *inputs.shape, embedding.shape[1])
         take_rows(embedding, inputs, x)
@@ -52,7 +62,7 @@ class Pass:
 
         on_top, decoder = sites.get((self._model.layers - 1, "output")), self._weights["decoder.weight"]
         self.top, self.on_top = x, 1.0 if on_top is None else on_top[:, :, 0, 0]
-        self._decoder = Product(decoder, x, on_top, None, 1, self._scratch_decoder)
+        self._decoder = MaskedProduct(decoder, x, on_top, None, 1, self._scratch_decoder)
         self.logits = self._scratch("logits", *inputs.shape, len(decoder))
         self._decoder.forward(self.logits)
         self.logits += self._weights["decoder.bias"]
@@ -71,9 +81,7 @@ class Pass:
         if pull_on_logits is not None:
             d_logits -= pull_on_logits
         into["decoder.bias"][...] += flat.sum(axis=0)
-        self._decoder.add_gradient(d_logits, into["decoder.weight"])
-        slope = self._scratch("slope", *self.top.shape)
-        self._decoder.backward(d_logits, slope)
+        slope = self._decoder.backward(d_logits, into["decoder.weight"])
         if pull_on_top is not None:
             slope -= pull_on_top
         for layer in reversed(self.layers):

@@ -6,24 +6,22 @@ or between rows of the batch. Gates that see the same masked input form a *group
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
+from orderparams.kernels.compiler import kernel
 from orderparams.model.checks import Array
 
+from . import loops
 from .buffers import Buffers
 
 
 class Product:
-    """One matrix under one window's masks. `x` is (step, row, column), and so are the results."""
+    """One matrix under one window's mask. `x` is (step, row, group, column), and the product (step, row, column)."""
 
-    def __init__(self, W: Array, x: Array, on_x: Array | None, on_W: Array | None, gates: int, scratch: Buffers):
-        (steps, batch, columns), self._scratch = x.shape, scratch
-        self._x, self._on_W, self._gates = x[:, :, None], on_W, gates
-        self._on_x = None if on_x is None else on_x[:, :, :, 0]
-        self._groups = 1 if on_x is None else on_x.shape[2]
-        self._masked = self._x if on_x is None else scratch("x", steps, batch, self._groups, columns)
+    def __init__(self, W: Array, x: Array, on_W: Array | None, gates: int, scratch: Buffers):
+        (steps, batch, self._groups, columns), self._scratch = x.shape, scratch
+        self._x, self._on_W, self._gates = x, on_W, gates
         self._by_step, self._by_row = (on_W is not None and on_W.shape[axis] > 1 for axis in (0, 1))
         if on_W is not None:
             by_gate = W.reshape(gates, -1, columns)
@@ -40,66 +38,59 @@ class Product:
 
     def forward(self, out: Array) -> None:
         """Write the product into `out`."""
-        masked, W = self._arranged(self._masked), self._W.swapaxes(2, 3)
-        _multiply(self._x, self._on_x, self._masked, masked, W, self._arranged(out))
+        np.matmul(self._arranged(self._x), self._W.swapaxes(2, 3), out=self._arranged(out))
 
     def forward_steps(self, out: Array) -> Iterator[int]:
-        """Do `forward` a step at a time, and yield each step's number, so that a cell can write the next one's x."""
-        masked, W, out = self._arranged(self._masked, True), self._W.swapaxes(2, 3), self._arranged(out, True)
-        for step, operands in enumerate(_along_time(self._x, self._on_x, self._masked, masked, W, out)):
-            _multiply(*operands)
+        """Yield each step's number with its product in `out`, so that a cell can write the next one's x."""
+        inputs, out = self._arranged(self._x, True), self._arranged(out[None])[0]
+        for step, (x, W) in enumerate(zip(inputs, _along_time(self._W.swapaxes(2, 3)), strict=False)):
+            np.matmul(x, W, out)
             yield step
 
     def backward(self, d_out: Array, dx: Array) -> None:
         """Write the derivative by x into `dx`."""
-        each = self._by_group(dx)
-        _multiply_back(self._arranged(d_out), self._W, self._on_x, self._arranged(each), each, dx)
+        np.matmul(self._arranged(d_out), self._W, out=self._arranged(dx))
 
     def backward_steps(self, d_out: Array, dx: Array) -> Iterator[int]:
-        """From the last step on, yield a step for a cell to write `d_out` at, and then put its slope in `dx`."""
-        each = self._by_group(dx[None])
-        arranged, each = self._arranged(each, True)[0], each[0]
-        operands = list(_along_time(self._arranged(d_out, True), self._W, self._on_x))
-        for step in reversed(range(len(d_out))):
+        """From the last step on, yield a step for a cell to write `d_out` at, with the next step's slope in `dx`."""
+        slopes, out = self._arranged(d_out, True), self._arranged(dx[None], True)[0]
+        dx.fill(0)
+        for step, W in zip(range(len(d_out) - 1, 0, -1), _along_time(self._W[::-1]), strict=False):
             yield step
-            slope, W, on_x = operands[step]
-            _multiply_back(slope, W, on_x, arranged, each, dx)
-
-    def _by_group(self, dx: Array) -> Array:
-        steps, batch, columns = dx.shape
-        return dx[:, :, None] if self._groups == 1 else self._scratch("dx", steps, batch, self._groups, columns)
+            np.matmul(slopes[step], W, out)
+        yield 0
 
     def add_gradient(self, d_out: Array, dW: Array) -> None:
         """Add the derivative by W, over all steps."""
         each = self._scratch("dW", *self._W.shape)
-        np.matmul(self._arranged(d_out).swapaxes(2, 3), self._arranged(self._masked), out=each)
+        np.matmul(self._arranged(d_out).swapaxes(2, 3), self._arranged(self._x), out=each)
         if self._on_W is not None:
             each.reshape(*self._on_W.shape[:2], self._gates, -1, dW.shape[1])[...] *= self._on_W
         dW += (each if len(each) == 1 else each.sum(axis=0)).reshape(dW.shape)
 
 
-def _along_time(first: Array, *others: Array | None) -> Iterator[tuple[Any, ...]]:
-    """Zip arrays along their steps. One that has a single step, or is None, serves all."""
-
-    def steps(array: Array | None) -> Iterable[Array | None]:
-        if array is None:
-            return itertools.repeat(None)
-        return itertools.repeat(array[0]) if len(array) == 1 else array
-
-    return zip(first, *map(steps, others), strict=False)
+def _along_time(W: Array) -> Iterable[Array]:
+    return itertools.repeat(W[0]) if len(W) == 1 else W
 
 
-def _multiply(x: Array, on_x: Array | None, masked: Array, arranged: Array, W: Array, out: Array) -> None:
-    """`arranged` is a view of `masked`, which is x itself if that has no mask."""
-    if on_x is not None:
-        np.multiply(x, on_x, out=masked)
-    np.matmul(arranged, W, out=out)
+class MaskedProduct:
+    """A `Product` whose inputs (step, row, column) are all known at once, and may have a mask too."""
 
+    def __init__(self, W: Array, x: Array, on_x: Array | None, on_W: Array | None, gates: int, scratch: Buffers):
+        self._on_x, self._scratch, self._seen = on_x, scratch, x[:, :, None]
+        if on_x is not None:
+            self._seen = scratch("x", *x.shape[:2], on_x.shape[2], x.shape[2])
+            kernel(loops.mask, variant=x.dtype)(x, on_x[:, :, :, 0], self._seen)
+        self._product = Product(W, self._seen, on_W, gates, scratch)
+        self.forward = self._product.forward
 
-def _multiply_back(d_out: Array, W: Array, on_x: Array | None, arranged: Array, each: Array, dx: Array) -> None:
-    """`arranged` is a view of `each`, which is `dx` itself if there is one group."""
-    np.matmul(d_out, W, out=arranged)
-    if on_x is not None:
-        each *= on_x
-    if each.shape[-2] > 1:
-        each.sum(axis=-2, out=dx)
+    def backward(self, d_out: Array, dW: Array) -> Array:
+        """Add the derivative by W, and return that by x."""
+        d_seen = self._scratch("d_seen", *self._seen.shape)
+        self._product.add_gradient(d_out, dW)
+        self._product.backward(d_out, d_seen)
+        if self._on_x is None:
+            return d_seen[:, :, 0]
+        dx = self._scratch("dx", *d_seen[:, :, 0].shape)
+        kernel(loops.mask_back, variant=dx.dtype)(d_seen, self._on_x[:, :, :, 0], dx)
+        return dx
