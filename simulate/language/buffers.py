@@ -45,5 +45,6 @@ class Buffers:
         """Return a contiguous array that holds stale values."""
         size = math.prod(shape)
         if name not in self._flat or self._flat[name].size < size:
-            self._flat[name] = padded(size, dtype=self.dtype)
+            # What has grown once varies from window to window, so it gets room to spare.
+            self._flat[name] = padded(size + size // 8 if name in self._flat else size, dtype=self.dtype)
         return self._flat[name][:size].reshape(shape)

@@ -1,5 +1,8 @@
 """Training a language model of width 128 on batches of 20, against PyTorch, on one thread."""
 
+import itertools
+from pydoc_data.topics import topics
+
 import numpy as np
 from timing import Row, best
 
@@ -7,7 +10,12 @@ import orderparams as op
 import simulate
 
 VOCABULARY, WIDTH, BATCH, LENGTH, WINDOWS, KEEP = 100, 128, 20, 35, 40, 0.75
-TOKENS = np.random.default_rng(0).integers(VOCABULARY, size=BATCH * LENGTH * WINDOWS + 1)
+COUNT = BATCH * LENGTH * WINDOWS + 1
+# A token that repeats under the same mask is multiplied once, so uniformly random tokens are the slowest kind.
+TEXTS = {
+    "English": np.unique(list("".join(topics[name] for name in sorted(topics))[:COUNT]), return_inverse=True)[1],
+    "random tokens": np.random.default_rng(0).integers(VOCABULARY, size=COUNT),
+}
 
 # The rule, and the speed that it should reach as a multiple of PyTorch's.
 CASES = {
@@ -23,7 +31,7 @@ CASES = {
 IN_A_LOOP = ("zoneout", "recurrent", "variational")
 
 
-def in_torch(name):
+def in_torch(name, tokens):
     """One epoch as a careful user would write it: what need not be in the loop over steps is done for all at once."""
     import torch
     from torch.nn import functional
@@ -33,7 +41,7 @@ def in_torch(name):
     lstm = torch.nn.LSTM(WIDTH, WIDTH)
     parameters = [*embedding.parameters(), *lstm.parameters(), *decoder.parameters()]
     optimiser = torch.optim.SGD(parameters, lr=1.0)
-    inputs, targets = (torch.from_numpy(part).view(BATCH, -1).T.split(LENGTH) for part in (TOKENS[:-1], TOKENS[1:]))
+    inputs, targets = (torch.from_numpy(part).view(BATCH, -1).T.split(LENGTH) for part in (tokens[:-1], tokens[1:]))
 
     def kept(*shape):
         return (torch.rand(*shape) < KEEP).float()
@@ -73,16 +81,16 @@ def in_torch(name):
     return epoch
 
 
-def in_ours(rule):
+def in_ours(rule, tokens):
     model = op.LanguageModel(VOCABULARY, WIDTH, dropout=rule, lr=1.0, batch=BATCH, length=LENGTH)
-    return lambda: simulate.train_language(model, TOKENS, TOKENS[: BATCH + 1], epochs=1, rng=0, progress=False)
+    return lambda: simulate.train_language(model, tokens, tokens[: BATCH + 1], epochs=1, rng=0, progress=False)
 
 
 def rows():
-    for name, (rule, target) in CASES.items():
-        ours, theirs = (len(TOKENS) / best(call) for call in (in_ours(rule), in_torch(name)))
+    for (name, (rule, target)), (kind, tokens) in itertools.product(CASES.items(), TEXTS.items()):
+        ours, theirs = (COUNT / best(call) for call in (in_ours(rule, tokens), in_torch(name, tokens)))
         yield Row(
-            f"LSTM, {name}, against PyTorch's {'loop' if name in IN_A_LOOP else 'fused nn.LSTM'}",
+            f"LSTM, {name}, on {kind}, against PyTorch's {'loop' if name in IN_A_LOOP else 'fused nn.LSTM'}",
             f"{ours / theirs:.2f}× ({ours:,.0f} tokens/s against {theirs:,.0f})",
             f"{target:g}×",
             ours / theirs >= target,
