@@ -110,6 +110,18 @@ def test_each_lane_is_numpys_sfc64_bit_for_bit():
         assert (out[:, lane] == generator.random_raw(100)).all()
 
 
+@stage
+def _many_normals(_bound, stream, out):
+    streams.fill_with_many_normals(lanes(stream), lanes(out))
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 4096])
+def test_many_normals_are_the_same_variates(count):
+    out = allocate(count, dtype=np.float32)
+    kernel(_many_normals)(seeded_stream(), out)
+    assert out.ravel().tolist() == variates(1, count)[0].tolist()
+
+
 def test_normals_and_uniforms():
     normal, uniform, _ = variates(2)
     assert stats.kstest(normal, "norm").pvalue > 1e-3 > stats.kstest(1.02 * normal, "norm").pvalue

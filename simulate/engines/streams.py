@@ -38,12 +38,25 @@ def uniform_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @elementwise
-def normal_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
-    """Box and Muller's transform, in single precision. The angle spans half a turn; one bit picks which."""
-    first, second = bits.halves()
+def _parked(bits: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the bits unchanged, as two floats."""
+    first, second = (half.reinterpret() for half in bits.halves())
+    return first, second
+
+
+@elementwise
+def _box_muller(first: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
+    """Take `_parked` bits. The angle spans half a turn; one bit picks which."""
+    first, second = first.reinterpret(), second.reinterpret()
     radius = sqrt(-2 * log(first.to("float32") * 2.0**-32 + 2.0**-33))
     sine, cosine = maths.sincos(second.to("float32") * (math.pi * 2.0**-32) - math.pi / 2)
     return radius * sine, (radius.reinterpret() ^ (second << 31)).reinterpret() * cosine
+
+
+@elementwise
+def normal_pair(bits: Lanes) -> tuple[Lanes, Lanes]:
+    """Two standard normal variates, in single precision."""
+    return _box_muller(*_parked(bits))
 
 
 @stage
@@ -54,6 +67,19 @@ def fill(stream: Any, out: Any, normal: bool) -> None:
         bits, state = advance(*state)
         out[min(n + 1, last)], out[n] = normal_pair(bits) if normal else uniform_pair(bits)
     stream[0], stream[1], stream[2], stream[3] = state
+
+
+@stage
+def fill_with_many_normals(stream: Any, out: Any) -> None:
+    """Give what `fill` would, in single precision. All bits come first, so that either loop fits in the registers."""
+    state, whole = (stream[0], stream[1], stream[2], stream[3]), len(out) - len(out) % 2
+    for n in range(0, whole, 2):
+        bits, state = advance(*state)
+        out[n], out[n + 1] = _parked(bits)
+    stream[0], stream[1], stream[2], stream[3] = state
+    for n in range(0, whole, 2):
+        out[n + 1], out[n] = _box_muller(out[n], out[n + 1])
+    fill(stream, out[whole:], True)
 
 
 @stage

@@ -50,7 +50,10 @@ class Net(NamedTuple):
 def _draw_example(net: Net, n: int) -> None:
     for s in range(net.inputs.shape[1]):
         x = net.inputs[n, s]
-        streams.fill(net.stream, x, net.distribution == _GAUSSIAN)
+        if net.distribution == _GAUSSIAN:
+            streams.fill_with_many_normals(net.stream, x)
+        else:
+            streams.fill(net.stream, x, False)
         if net.distribution == _RADEMACHER:
             for k in range(len(x)):
                 x[k] = where(x[k] < 0.5, like(x[k], -1.0), 1.0)
