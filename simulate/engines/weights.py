@@ -119,17 +119,17 @@ def _move(net: Net, example: Any, x: Any, target: Any, rate: float, shrink: floa
     """target = shrink·target + rate·Σ Δ ξ. It starts from the rows that `_fields` read last."""
     groups, size = _groups(net)
     for group in range(groups - 1, -1, -1):
+        own = target[group * size : (group + 1) * size]
         for run in range(len(example.delta)):
-            first, seen = group * size, net.seen[run, group] if len(net.input_masks) else x
-            rows.move(
-                net.rows, first, target[first : first + size], 1.0 if run else shrink, rate, example.delta[run], seen
-            )
+            seen = net.seen[run, group] if len(net.input_masks) else x
+            rows.move(net.rows, group * size, own, 1.0 if run else shrink, rate, example.delta[run], seen)
 
 
 @stage
 def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
     example, single = lanes(step.example), net.batch == 1
     rate, shrink = first_layer_rates(settings, net.N, net.batch)
+    target = net.rows.recent if single else net.pending
     for n in range(net.batch):
         chosen = _next_example(net)
         x = net.inputs[chosen]
@@ -139,9 +139,7 @@ def _update(network: Any, step: steps.Step, net: Net, settings: Array) -> None:
         streams.draw_masks(net.stream, step.layout, settings, example.masks, n == 0)
         _fields(net, example, x)
         network.step(network, step.options, step.layout, example)
-        _move(
-            net, example, x, net.rows.recent if single else net.pending, rate, shrink if single else 1.0 if n else 0.0
-        )
+        _move(net, example, x, target, rate, shrink if single else 1.0 if n else 0.0)
         gather_descent(example, net.descent, n == 0)
     for i in range(len(net.pending)):
         rows.add(net.rows.recent[i], shrink, 1.0, net.pending[i])
@@ -168,8 +166,8 @@ def input_masks(model: Network) -> tuple[list[list[int]], int]:
     table = []
     for mask in model.masks:
         if mask.on_inputs:
-            length, gates, rows, _ = mask.shape(model.steps, model.gates, model.K, 1)
-            table.append([*masks.describe(model, mask, 0, [1]), length, gates * rows])
+            length, gates, units, _ = mask.shape(model.steps, model.gates, model.K, 1)
+            table.append([*masks.describe(model, mask, 0, [1]), length, gates * units])
     return table, max((draw[_ROW_RUNS] for draw in table), default=0)
 
 

@@ -44,7 +44,7 @@ class Layer:
         states[:2, 0] = self.state
         masks = tuple(here.get(site, self._unmasked)[:, :, 0, 0] for site in _IN_CELL)
         on_h, which = here.get("recurrent", self._unmasked)[:, :, :, 0], _ALL_DISTINCT if which is None else which
-        # A kernel would take twice as long to unpack a named tuple.
+        # Each step unpacks this anew, and a named tuple would take longer.
         self._tape = self._cell, self._by_input.reshape(-1, len(W_ih)), which, self._by_step, states, masks, on_h
 
         self._seen, H = (
