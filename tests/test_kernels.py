@@ -1,5 +1,6 @@
 """Vector maths, random streams, and the generated code."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,18 @@ def test_an_arcsine_argument_may_pass_one_by_rounding():
 def test_generated_kernels_are_not_stale():
     files = {path.stem: path.read_text(encoding="utf-8") for path in Path(generated.__file__).parent.glob("[a-z]*.py")}
     assert files == built_in_modules(), "run python -m orderparams.derive"
+
+
+def test_an_edit_in_another_folder_leaves_no_stale_kernel(tmp_path):
+    header = "from orderparams.kernels.compiler import kernel, stage\n"
+    (tmp_path / "package" / "inner").mkdir(parents=True)
+    caller = "from ..callee import value\n@stage\ndef call(_, x): return x * value()\nprint(kernel(call)(1))"
+    (tmp_path / "package" / "inner" / "caller.py").write_text(header + caller)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for value in (1, 20):
+        (tmp_path / "package" / "callee.py").write_text(f"{header}@stage\ndef value(): return {value}")
+        command = [sys.executable, "-c", "import package.inner.caller"]
+        assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == value
 
 
 def test_solving_a_built_in_model_imports_neither_sympy_nor_matplotlib():

@@ -139,8 +139,9 @@ class Kernel:
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
         signature = (numba.typeof(arguments),)
-        folders = (Path(__file__).parent, Path(self._function.py_func.__code__.co_filename).parent)
-        key = digest(self._function.__module__, self._bound.__name__, str(signature), *map(source_digest, folders))
+        module, source = self._function.__module__, Path(self._function.py_func.__code__.co_filename)
+        packages = Path(__file__).parents[1], source.parents[max(module.count(".") - 1, 0)]
+        key = digest(module, self._bound.__name__, str(signature), *map(source_digest, packages))
         entry = types.FunctionType(_entry.__code__, {**globals(), "_function": self._function, "_bound": self._bound})
         entry.__qualname__ = f"{self._function.__name__}_{key}"
         compiled = _jit(entry, nogil=True)
