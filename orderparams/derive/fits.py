@@ -43,7 +43,7 @@ def _quantile() -> tuple[tuple[float, ...], tuple[float, ...]]:
     fit = _fit(
         lambda u: ratio(-mp.expm1(_QUANTILE_SOFTENING - ((u + offset) / scale) ** 2)), -1, 1, 3 * _TOLERANCES[32]
     )
-    return (_QUANTILE_SOFTENING, scale, offset), fit
+    return (4 * _LEAST_CHANCE, _QUANTILE_SOFTENING, scale, offset), fit
 
 
 def source() -> str:

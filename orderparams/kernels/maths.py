@@ -155,8 +155,8 @@ def erf(x: Lanes) -> Lanes:
 @elementwise
 def normal_quantile(p: Lanes) -> Lanes:
     """In single precision. A p of less than 2⁻³¹ counts as that."""
-    softening, scale, offset = fits.QUANTILE_MAP[p.bits]
-    spread = sqrt(softening - log(maximum(4 * p * (1 - p), 2.0**-29)))
+    floor, softening, scale, offset = fits.QUANTILE_MAP[p.bits]
+    spread = sqrt(softening - log(maximum(4 * p * (1 - p), floor)))
     return (2 * p - 1) * _polynomial(scale * spread - offset, fits.QUANTILE)
 
 

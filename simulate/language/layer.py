@@ -47,10 +47,8 @@ class Layer:
         # Each step unpacks this anew, and a named tuple would take longer.
         self._tape = self._cell, self._by_input.reshape(-1, len(W_ih)), which, self._by_step, states, masks, on_h
 
-        self._seen, H = (
-            self._scratch("seen", steps + 1, batch, on_h.shape[2], units),
-            self._scratch("H", batch, len(W_hh)),
-        )
+        self._seen = self._scratch("seen", steps + 1, batch, on_h.shape[2], units)
+        H = self._scratch("H", batch, len(W_hh))
         kernel(loops.mask, variant=x.dtype)(self.state[:1], on_h, self._seen)
         self._hh = Product(W_hh, self._seen[:-1], here.get("weights"), self._gates, self._scratch_hh)
         for step in self._hh.forward_steps(H):
