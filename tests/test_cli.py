@@ -41,6 +41,15 @@ def test_disagreement_exits_with_one(capsys):
     assert "Verdict: disagrees" in capsys.readouterr().out
 
 
+def test_compare_takes_a_recurrent_network(tmp_path, capsys):
+    line = "compare --cell tanh -K 2 --length 3 --lr 0.3 -t 2 -N 200 --replicas 4 --validate-N 16000 --points 65536"
+    assert command(f"{line} --rule 'Zoneout(keep=0.7)' -o rnn.png --save") == 0
+    assert (tmp_path / "rnn.png").read_bytes().startswith(b"\x89PNG")
+    assert "Verdict: agrees" in capsys.readouterr().out
+    assert command(f"{line} --rule 'Zoneout(keep=0.3)' --theory rnn.theory.npz") == 1
+    assert "Verdict: disagrees" in capsys.readouterr().out
+
+
 def test_flags_reach_the_model():
     assert model_of(
         "-K 3 -M 1 --lr 'Schedule([0, 5], [1, 0.1], kind=step)' --lr-w 0 --noise-std 0.1 --weight-decay 0.01 --batch 2 "
